@@ -1,0 +1,1 @@
+"""Times xpgrad beside PyTorch, JAX and autograd. Run ``python -m benchmarks --help``."""

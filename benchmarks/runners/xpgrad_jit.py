@@ -1,0 +1,18 @@
+"""xpgrad with the value and gradient compiled as one function."""
+
+import xpgrad as xg
+from benchmarks.runners import Step
+from benchmarks.runners.xpgrad_eager import OPS, differentiate
+from benchmarks.workloads import Workload
+
+__all__ = ["OPS", "prepare"]
+
+
+def prepare(workload: Workload, threads: int) -> Step:
+    step, params, data = xg.jit(differentiate(workload)), workload.params, workload.data
+
+    def audit() -> None:
+        if step.stats.eager_calls:
+            raise RuntimeError(f"jit fell back to eager execution in {step.stats.eager_calls} calls")
+
+    return Step(lambda: step(params, *data), audit=audit)
