@@ -1,0 +1,44 @@
+"""Differentiate, compile and cross-check array code on NumPy, CuPy and dpnp."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from xpgrad.ad.engine import Engine, register_engine
+from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
+from xpgrad.backends import opencl_loader
+from xpgrad.backends.base import Backend
+from xpgrad.backends.registry import available_backends, register_backend
+from xpgrad.backends.selection import get_backend, set_backend, synchronize, use_backend
+from xpgrad.compiler.jit import jit
+from xpgrad.core import random, xp
+from xpgrad.core.custom import custom_vjp, stop_gradient
+from xpgrad.core.random import seed
+from xpgrad.core.scan import scan
+from xpgrad.core.transfer import backend_of, to
+from xpgrad.core.vmap import vmap
+from xpgrad.core.xp.manipulation import segment_sum
+from xpgrad.errors import EagerFallbackWarning, XpgradError
+
+if TYPE_CHECKING:
+    from xpgrad import nn
+    from xpgrad.testing import check_grads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backend", "EagerFallbackWarning", "Engine", "XpgradError", "available_backends", "backend_of", "check_grads",
+    "custom_vjp", "get_backend", "grad", "jit", "jvp", "nn", "random", "register_backend", "register_engine", "scan", "seed",
+    "segment_sum", "set_backend", "stop_gradient", "synchronize", "to", "use_backend", "value_and_grad", "vjp", "vmap", "xp",
+]
+
+sys.modules.update({"xpgrad.xp": xp, "xpgrad.xp.linalg": xp.linalg, "xpgrad.random": random})
+opencl_loader.register_from_prefix()
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("nn", "testing"):
+        return importlib.import_module(f"xpgrad.{name}")
+    if name == "check_grads":
+        return importlib.import_module("xpgrad.testing").check_grads
+    raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")

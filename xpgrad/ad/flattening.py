@@ -1,0 +1,135 @@
+"""A user's function of trees and modules, as the flat function of arrays that an engine sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xpgrad.ad.engine import Arrays
+from xpgrad.ad.engines import handles, values_of
+from xpgrad.core import primitives as ops
+from xpgrad.core import trees
+from xpgrad.core.boundary import Arguments, Results, argument_value, backend_among, map_arrays
+from xpgrad.core.cells import Cell
+from xpgrad.core.frames import Frame, ambient_backend, current_frame
+from xpgrad.core.handle import ArrayLike, is_weak
+from xpgrad.core.operands import array_value, is_array, is_plain_array, place_number, python_scalar, snapshot
+from xpgrad.core.parameters import ParameterTree
+from xpgrad.core.values import (
+    PYTHON_SCALARS,
+    Tracer,
+    Value,
+    check_alive,
+    dtype_of,
+    is_inexact,
+    peel,
+    placement,
+    tick,
+)
+from xpgrad.errors import ArgumentTypeError, StructureError
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, (ArrayLike, int, float, complex)) or is_array(leaf)
+
+
+class FlatCall:
+    """`f(*args, **kwargs)` as a function of the floating-point arrays in `args[n]` for `n` in `argnums`.
+
+    It returns the floating-point results. The other results, the auxiliary ones and the cell writes
+    are kept from one evaluation at the original point. With `borrow`, plain arguments are not copied.
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: Sequence[int],
+        *,
+        has_aux: bool = False,
+        borrow: bool = True,
+        check: Callable[[Any], None] | None = None,
+    ) -> None:
+        if not callable(f):
+            raise ArgumentTypeError(f"Expected a function to differentiate, got {type(f).__name__}.")
+        self.f, self.args, self.kwargs, self.argnums = f, args, kwargs, argnums
+        self.has_aux, self.check = has_aux, check
+        self.borrow = borrow and current_frame() is None
+        self.parameters = ParameterTree(tuple(args[number] for number in argnums))
+        self.leaves = trees.flatten((args, kwargs))[0]
+        self.backend = backend_among([*self.parameters.leaves, *self.leaves])
+        self.primals = [self._primal(number) for number in range(len(self.parameters.slots))]
+        self.writes: dict[Cell, Value] | None = None
+        self.since = tick()
+
+    def _primal(self, number: int) -> Value:
+        source = python_scalar(self.parameters.slots[number].source)
+        value = argument_value(source) if _is_numeric(source) else None
+        if value is None or not is_inexact(value):
+            position, _, path = self.parameters.paths()[number].partition(".")
+            place = f"argument {self.argnums[int(position)]}" + (f" (at {path!r})" if path else "")
+            found = f"a {type(source).__name__}" if value is None else f"of dtype {dtype_of(value)}"
+            raise ArgumentTypeError(
+                f"Cannot differentiate with respect to {place}: it is {found}, and only floating-point and "
+                "complex values have derivatives. Convert it to a float (3.0, or xp.astype(x, xp.float64)), "
+                "or leave it out of argnums."
+            )
+        if placement(value) is None and (type(source) in PYTHON_SCALARS or is_weak(source) or self.backend):
+            return place_number(value, self.backend or ambient_backend())
+        return value
+
+    def frame(self) -> Frame:
+        """The frame for an engine to run in."""
+        return Frame(self.backend)
+
+    def snapshot(self, frame: Frame) -> None:
+        """Copy the plain arrays among the primals, for a derivative that is taken after the call returns."""
+        for number, slot in enumerate(self.parameters.slots):
+            if frame.parent is None and is_plain_array(slot.source):
+                self.primals[number] = snapshot(self.primals[number], frame)
+
+    def __call__(self, *arrays: Any) -> Arrays:
+        values = values_of(arrays)
+        with Frame() as frame:
+            arguments = Arguments(frame, borrow=self.borrow)
+            entries = []
+            for slot, value in zip(self.parameters.slots, values, strict=True):
+                if isinstance(slot.source, Cell):
+                    frame.cells[slot.source] = value
+                entries.append(None if isinstance(slot.source, Cell) else arguments.box(slot.source, value))
+            chosen = dict(zip(self.argnums, self.parameters.replaced(entries)))
+            args = [chosen[n] if n in chosen else arguments.box_tree(arg) for n, arg in enumerate(self.args)]
+            result = self.f(*args, **{name: arguments.box_tree(arg) for name, arg in self.kwargs.items()})
+            if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+                raise StructureError("With has_aux=True the function must return a pair (loss, aux).")
+            result, aux = result if self.has_aux else (result, None)
+            if self.check is not None:
+                self.check(result)
+            leaves, structure = trees.flatten(result)
+            outputs = list(map(array_value, leaves))
+            if self.writes is None and all(map(self._is_at, values, self.primals)):
+                self.structure = structure
+                self.exact = [None if is_inexact(out) else self._outside(out) for out in outputs]
+                self.aux = map_arrays(aux, self._outside)
+                self.writes = {cell: self._outside(value) for cell, value in frame.writes.items()}
+        return handles(list(filter(is_inexact, outputs)))
+
+    def _is_at(self, value: Value, primal: Value) -> bool:
+        while isinstance(value, Tracer) and value.trace.id > self.since and value.trace.differentiates:
+            value = value.primal
+        return value is primal
+
+    def _outside(self, value: Value) -> Value:
+        return peel(check_alive(value), self.since)
+
+    def ensure_evaluated(self) -> None:
+        """For an engine that never ran the function on the very arrays that it was given."""
+        if self.writes is None:
+            self(*handles(self.primals))
+
+    def outputs(self, inexact: Sequence[Value], results: Results, *, tangents: bool = False) -> Any:
+        """The function's result, or a tangent for it, from its floating-point parts."""
+        parts = iter(inexact)
+        values = [next(parts) if x is None else ops.zeros_like(x) if tangents else x for x in self.exact]
+        return self.structure.unflatten(map(results.give, values))

@@ -1,0 +1,163 @@
+"""What xpgrad needs from an array library, with defaults written to the array API standard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpgrad.backends import scatter
+from xpgrad.errors import BackendUnavailableError, UnsupportedError
+
+Array: TypeAlias = Any
+DType: TypeAlias = "np.dtype[Any]"
+
+
+class Backend:
+    """An array API namespace on one device.
+
+    `Backend(name, namespace)` is a complete adapter for a conforming library. A subclass overrides
+    the methods that its library does better, or differently from the standard.
+    """
+
+    def __init__(self, name: str, xp: Any, device: Any = None) -> None:
+        self.name = name.lower()
+        self.xp = xp
+        self.device = xp.asarray(0).device if device is None else device
+        self._siblings: dict[Hashable, Backend] = {self.device_key(self.device): self}
+
+    def __repr__(self) -> str:
+        return f"<xpgrad backend {self}>"
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.device_label(self.device)}"
+
+    def __deepcopy__(self, memo: object) -> Backend:
+        return self
+
+    @property
+    def version(self) -> str:
+        return str(getattr(self.xp, "__version__", "unknown"))
+
+    @cached_property
+    def array_type(self) -> type:
+        return type(self.xp.asarray(0))
+
+    # Devices
+
+    def devices(self) -> list[Any]:
+        return list(self.xp.__array_namespace_info__().devices())
+
+    def device_label(self, device: Any) -> str:
+        """The suffix that selects `device`."""
+        return str(device).lower()
+
+    def describe_device(self, device: Any) -> str:
+        return self.device_label(device)
+
+    def device_key(self, device: Any) -> Hashable:
+        return self.device_label(device)
+
+    def find_device(self, suffix: str) -> Any:
+        """The device that a lower-case suffix names, or None."""
+        for position, device in enumerate(self.devices()):
+            if suffix in (self.device_label(device), str(position)):
+                return device
+        return None
+
+    def with_suffix(self, suffix: str) -> Backend:
+        device = self.find_device(suffix)
+        if device is None:
+            known = ", ".join(f"'{self.name}:{self.device_label(d)}'" for d in self.devices())
+            raise BackendUnavailableError(f"Backend '{self.name}' has no device '{suffix}'. Use one of {known}.")
+        return self.on(device)
+
+    def on(self, device: Any) -> Backend:
+        """This library on another device. Each device has one object, so `is` compares them."""
+        key = self.device_key(device)
+        found = self._siblings.get(key)
+        if found is None:
+            found = object.__new__(type(self))
+            vars(found).update(vars(self), device=device)
+            vars(found).pop("dtypes", None)
+            found = self._siblings.setdefault(key, found)
+        return found
+
+    def of(self, array: Array) -> Backend:
+        return self.on(array.device)
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """Call `function` with this device current."""
+        return function(*args, **options)
+
+    def synchronize(self) -> None:
+        """Wait for the work queued on this device."""
+
+    # Dtypes. Inside xpgrad every dtype is NumPy's.
+
+    @cached_property
+    def dtypes(self) -> dict[DType, Any]:
+        """The library's own dtype for each one that this device supports."""
+        supported = self.xp.__array_namespace_info__().dtypes(device=self.device)
+        return {np.dtype(name): native for name, native in supported.items()}
+
+    def native_dtype(self, dtype: DType) -> Any:
+        try:
+            return self.dtypes[dtype]
+        except KeyError:
+            known = ", ".join(map(str, self.dtypes))
+            raise UnsupportedError(f"Backend '{self}' has no {dtype}. Convert to one of: {known}.") from None
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        """NumPy's name for one of the library's dtypes, or None if it is not one."""
+        for dtype, own in self.dtypes.items():
+            if type(own) is type(native) and own == native:
+                return dtype
+        return None
+
+    def default_dtype(self, kind: str) -> DType:
+        """The widest dtype of a NumPy kind ('f', 'c', 'i' or 'b') that this device has."""
+        wide, narrow = _DEFAULTS[kind]
+        return wide if wide in self.dtypes else narrow
+
+    # Data
+
+    def from_numpy(self, array: Any) -> Array:
+        """A copy of a NumPy array or scalar on this device."""
+        return self.xp.asarray(np.array(array, order="C"), dtype=self.native_dtype(array.dtype), device=self.device)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        """A copy on the host."""
+        return np.array(np.from_dlpack(array, device="cpu"))
+
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
+
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        """False only if a write to `a` certainly leaves `b` alone."""
+        return True
+
+    def is_contiguous(self, array: Array) -> bool:
+        """True only if `array` is certainly laid out in C order."""
+        return False
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def scatter_add(self, target: Array, ids: Array, values: Array) -> None:
+        """Add `values[k]` to `target[ids[k]]` in place. `ids` is 1-d, in range, and may repeat."""
+        scatter.add(self.xp, target, ids, values)
+
+    def last_writer(self, ids: Array, size: int) -> Array:
+        """For each of `size` positions, the last `k` with `ids[k]` equal to it, or -1."""
+        return scatter.last_writer(self.xp, ids, size)
+
+
+_DEFAULTS: dict[str, tuple[DType, DType]] = {
+    "f": (np.dtype("float64"), np.dtype("float32")),
+    "c": (np.dtype("complex128"), np.dtype("complex64")),
+    "i": (np.dtype("int64"), np.dtype("int32")),
+    "b": (np.dtype("bool"), np.dtype("bool")),
+}

@@ -1,0 +1,95 @@
+"""CuPy, on CUDA or ROCm, through array-api-compat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+
+from xpgrad.backends.base import Array, Backend, DType
+from xpgrad.backends.device import DeviceBackend
+
+# What `add.at` takes on both CUDA and ROCm.
+_ATOMIC = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
+
+
+class CuPyBackend(DeviceBackend):
+    @property
+    def version(self) -> str:
+        return f"{cupy.__version__} ({'ROCm' if cupy.cuda.runtime.is_hip else 'CUDA'})"
+
+    @cached_property
+    def array_type(self) -> type:
+        return cupy.ndarray  # type: ignore[no-any-return]
+
+    def devices(self) -> list[Any]:
+        return [cupy.cuda.Device(number) for number in range(cupy.cuda.runtime.getDeviceCount())]
+
+    def device_label(self, device: Any) -> str:
+        return str(device.id)
+
+    def describe_device(self, device: Any) -> str:
+        return f"{device.id} ({cupy.cuda.runtime.getDeviceProperties(device.id)['name'].decode()})"
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        self._refuse_forked_child()
+        # A new object each time: a `Device` remembers what to restore, so threads cannot share one.
+        with cupy.cuda.Device(self.device.id):
+            return function(*args, **options)
+
+    def synchronize(self) -> None:
+        self.run(cupy.cuda.runtime.deviceSynchronize)
+
+    @cached_property
+    def dtypes(self) -> dict[DType, Any]:
+        names = [*np.__array_namespace_info__().dtypes(), "float16"]
+        return {np.dtype(name): np.dtype(name) for name in names}
+
+    def from_numpy(self, array: Any) -> Array:
+        return self.run(cupy.array, np.asarray(array), order="C")
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(self.run(cupy.asnumpy, array))
+
+    def copy(self, array: Array) -> Array:
+        return self.run(array.copy, order="C")
+
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        return bool(cupy.may_share_memory(a, b))
+
+    def scatter_add(self, target: Array, ids: Array, values: Array) -> None:
+        if target.dtype in _ATOMIC:
+            cupy.add.at(target, ids, values)
+            return
+        if target.dtype.kind == "c":
+            parts = [(target.real, values.real), (target.imag, values.imag)]
+            wide = target.real.dtype
+        else:
+            parts = [(target, values)]
+            # Integers wrap alike at any width, signed or not.
+            wide = np.dtype("float32" if target.dtype.kind == "f" else "uint64")
+        for part, added in parts:
+            total = part.astype(wide, order="C")
+            cupy.add.at(total, ids, added.astype(wide))
+            part[...] = total.astype(part.dtype)
+
+    def last_writer(self, ids: Array, size: int) -> Array:
+        # `maximum.at` takes no int64, so count from 1 in uint64.
+        writers = cupy.zeros(size, dtype=cupy.uint64)
+        cupy.maximum.at(writers, ids, cupy.arange(1, ids.shape[0] + 1, dtype=cupy.uint64))
+        return writers.astype(ids.dtype) - 1
+
+
+def load() -> Backend:
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise RuntimeError(f"no GPU was found ({error}); install a CUDA or ROCm driver") from error
+    if count == 0:
+        raise RuntimeError("no GPU was found; install a CUDA or ROCm driver")
+    import array_api_compat.cupy
+
+    return CuPyBackend("cupy", array_api_compat.cupy, cupy.cuda.Device())

@@ -1,0 +1,96 @@
+"""dpnp: SYCL devices, the CPU among them."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends import opencl_loader
+from xpgrad.backends.base import Array, Backend, DType
+from xpgrad.backends.deferral import defer_operators
+from xpgrad.backends.device import DeviceBackend
+
+
+class DpnpBackend(DeviceBackend):
+    """`device` is dpnp's device object. It holds a queue, and arrays on two queues do not mix."""
+
+    def __init__(self, dpnp: Any, dpctl: Any) -> None:
+        self._dpctl = dpctl
+        super().__init__("dpnp", dpnp, dpnp.empty(0).device)
+
+    def _open(self, sycl_device: Any) -> Any:
+        return self.xp.empty(0, device=sycl_device).device
+
+    def devices(self) -> list[Any]:
+        return [self._open(device) for device in self._dpctl.get_devices()]
+
+    def device_label(self, device: Any) -> str:
+        return str(device.sycl_device.filter_string)
+
+    def describe_device(self, device: Any) -> str:
+        return f"{self.device_label(device)} ({device.sycl_device.name.strip()})"
+
+    def device_key(self, device: Any) -> Any:
+        return device.sycl_queue
+
+    def find_device(self, suffix: str) -> Any:
+        try:
+            return self._open(self._dpctl.SyclDevice(suffix))
+        except (self._dpctl.SyclDeviceCreationError, ValueError):
+            return None
+
+    def synchronize(self) -> None:
+        self.run(self.device.sycl_queue.wait)
+
+    @cached_property
+    def dtypes(self) -> dict[DType, Any]:
+        names = list(self.xp.__array_namespace_info__().dtypes(device=self.device))
+        if self.device.sycl_device.has_aspect_fp16:
+            names.append("float16")
+        return {np.dtype(name): np.dtype(name) for name in names}
+
+    def from_numpy(self, array: Any) -> Array:
+        return self.run(super().from_numpy, array)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.array(self.run(self.xp.asnumpy, array), order="C", copy=None)
+
+    def copy(self, array: Array) -> Array:
+        return self.run(self.xp.copy, array, order="C")
+
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        # `usm_data` is the whole allocation, whatever a view's offset.
+        first, second = (array.get_array().usm_data for array in (a, b))
+        return bool(
+            first._pointer < second._pointer + second.nbytes and second._pointer < first._pointer + first.nbytes
+        )
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writable)
+
+
+def _keep_compiled_kernels() -> None:
+    """SYCL compiles each of dpnp's kernels on first use, for seconds in all, unless it may cache them."""
+    if "SYCL_CACHE_PERSISTENT" not in os.environ:
+        os.environ["SYCL_CACHE_PERSISTENT"] = "1"
+        if cache := os.environ.get("XPGRAD_CACHE_DIR"):
+            os.environ.setdefault("SYCL_CACHE_DIR", os.path.join(cache, "sycl"))
+
+
+def load() -> Backend:
+    opencl_loader.register_from_metadata()
+    _keep_compiled_kernels()
+    import dpctl
+    import dpnp
+
+    if not dpctl.get_devices():
+        raise RuntimeError(
+            "no SYCL device was found; install a GPU driver, or the CPU runtime with "
+            "`pip install intel-opencl-rt`, and import xpgrad before the first dpnp call"
+        )
+    backend = DpnpBackend(dpnp, dpctl)
+    defer_operators(backend.array_type)
+    return backend

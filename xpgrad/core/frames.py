@@ -1,0 +1,123 @@
+"""The running transforms of this thread or task, innermost first."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from xpgrad.backends import registry
+from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.selection import get_backend
+from xpgrad.core.values import Value, tick
+from xpgrad.errors import ConversionError
+
+if TYPE_CHECKING:
+    from xpgrad.core.cells import Cell
+    from xpgrad.core.staging import Staging
+
+
+class Rerun(Protocol):
+    """An engine that learns a derivative by running the function again at nearby points."""
+
+    def hold(self, value: Value) -> Value:
+        """The value to use for one that carries no derivative."""
+
+    def narrowed(self, dtype: DType) -> None:
+        """Note that a computed value was rounded to `dtype`."""
+
+
+class Shared:
+    """What one outermost transform and everything inside it share."""
+
+    __slots__ = ("fixes_captures", "mixed_layouts", "overwritten", "snapshots")
+
+    def __init__(self) -> None:
+        # Whether NumPy could have laid out some op's result in other than C order.
+        self.mixed_layouts = False
+        # Whether captured arrays of any size are copied, because the graph outlives the call.
+        self.fixes_captures = False
+        self.snapshots: dict[int, Value] = {}
+        # Weak references to the plain arrays whose lifted handles were written to.
+        self.overwritten: dict[int, Any] = {}
+
+
+class Frame:
+    """A `with` block in which arrays are handles and cell writes are held back."""
+
+    __slots__ = ("_token", "backend", "cells", "id", "parent", "rerun", "shared", "stage", "static_shapes", "writes")
+
+    def __init__(self, backend: Backend | None = None) -> None:
+        self.id = tick()
+        self.parent = parent = current_frame()
+        self.cells: dict[Cell, Value] = {}
+        self.writes: dict[Cell, Value] = {}
+        if parent is None:
+            registry.load_imported()
+        self.shared: Shared = parent.shared if parent else Shared()
+        self.backend: Backend | None = backend or (parent.backend if parent else None)
+        self.stage: Staging | None = parent.stage if parent else None
+        self.static_shapes: bool = parent.static_shapes if parent else False
+        self.rerun: Rerun | None = parent.rerun if parent else None
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        _current.reset(self._token)
+        del self._token
+        if kind is ValueError and error is not None and isinstance(error.__cause__, ConversionError):
+            # NumPy hides the reason behind "setting an array element with a sequence".
+            raise error.__cause__.with_traceback(trace) from None
+
+    def read(self, cell: Cell) -> Value:
+        return self.cells[cell] if cell in self.cells else self.inherit(cell)
+
+    def inherit(self, cell: Cell) -> Value:
+        """The value that `cell` had when this frame began."""
+        return cell._stored if self.parent is None else self.parent.read(cell)
+
+    def write(self, cell: Cell, value: Value) -> None:
+        self.cells[cell] = self.writes[cell] = value
+
+    def adopt(self, backend: Backend | None) -> None:
+        """Follow a module's backend, if no argument has named one."""
+        frame: Frame | None = self
+        while frame is not None and frame.backend is None:
+            frame.backend, frame = backend, frame.parent
+
+    def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
+        """Note that the function read, or set, a plain attribute that changes what it does."""
+        if self.parent is not None:
+            self.parent.watch(holder, attribute, written=written)
+
+
+_current: ContextVar[Frame | None] = ContextVar("xpgrad_frame", default=None)
+_module_backend: ContextVar[Backend | None] = ContextVar("xpgrad_module_backend", default=None)
+current_frame = _current.get
+
+
+class following:
+    """A `with` block in which new arrays go to a module's backend."""
+
+    __slots__ = ("_backend", "_token")
+
+    def __init__(self, backend: Backend | None) -> None:
+        self._backend = backend
+
+    def __enter__(self) -> None:
+        if (frame := current_frame()) is not None:
+            frame.adopt(self._backend)
+        self._token = _module_backend.set(self._backend or _module_backend.get())
+
+    def __exit__(self, *_: object) -> None:
+        _module_backend.reset(self._token)
+
+
+def ambient_backend() -> Backend:
+    """Where a creation function puts its result."""
+    frame = current_frame()
+    return _module_backend.get() or (frame.backend if frame else None) or get_backend()

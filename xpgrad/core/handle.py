@@ -1,0 +1,178 @@
+"""Handles: the mutable arrays that users' code sees inside a transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.base import DType
+from xpgrad.backends.deferral import TakesOperators
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import primitives as ops
+from xpgrad.core.values import Shape, Tracer, Value, concrete, dtype_of, placement, spec_of, tick
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+
+
+class ArrayLike(TakesOperators):
+    """What handles and cells share. `xp.methods` adds the operators and the methods that call `xp`."""
+
+    __slots__ = ()
+    __array_priority__ = 1000.0
+    __getitem__: Callable[..., Any]
+
+    def _read(self) -> Value:
+        raise NotImplementedError
+
+    def _described(self) -> Value:
+        """A value with the right shape, dtype and backend."""
+        return self._read()
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self._described().shape)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self._described())
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def device(self) -> Any:
+        return (placement(self._described()) or NUMPY).device
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("A 0-d array has no length and cannot be iterated over.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _scalar(self, kind: type) -> Any:
+        value = self._read()
+        if self.size != 1:
+            raise ShapeError(f"Only one element can become a Python {kind.__name__}; the shape is {self.shape}.")
+        return kind(concrete(ops.reshaped(value, ()), kind))
+
+    def __bool__(self) -> bool:
+        return self._scalar(bool)  # type: ignore[no-any-return]
+
+    def __int__(self) -> int:
+        return self._scalar(int)  # type: ignore[no-any-return]
+
+    def __float__(self) -> float:
+        return self._scalar(float)  # type: ignore[no-any-return]
+
+    def __complex__(self) -> complex:
+        return self._scalar(complex)  # type: ignore[no-any-return]
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise ArgumentTypeError(f"Only an integer scalar is an index, not {spec_of(self._described())}.")
+        return int(self)
+
+    def item(self) -> Any:
+        return self._scalar({"b": bool, "f": float, "c": complex}.get(self.dtype.kind, int))
+
+    def _as_plain_operand(self) -> Value:
+        value = concrete(self._read(), np.ndarray)
+        if (backend := placement(value) or NUMPY) is not NUMPY:
+            return backend.copy(value)
+        view = np.asarray(value).view()
+        view.flags.writeable = False
+        return view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self._as_plain_operand(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._as_plain_operand().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._as_plain_operand().__dlpack_device__()
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        if device != self.device:
+            raise ArgumentValueError("Move data between devices with xg.to, outside transforms.")
+        return self
+
+    def _shown(self) -> Any:
+        """The numbers on the host where they exist, else their description. Never raises or guards."""
+        value = described = self._described()
+        while isinstance(value, Tracer) and value.trace.differentiates:
+            value = value.primal
+        if isinstance(value, Tracer):
+            return f"<{spec_of(described)} in {value.trace.label}>"
+        return (placement(value) or NUMPY).to_numpy(value)
+
+    def __str__(self) -> str:
+        return str(self._shown())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self}, dtype={self.dtype})"
+
+    def __format__(self, specification: str) -> str:
+        shown = self._shown()
+        return shown if isinstance(shown, str) else format(shown, specification)
+
+
+class Link:
+    """How a handle relates to others. `aliasing` has the kinds."""
+
+    __slots__ = ()
+
+    def read(self) -> Value:
+        raise NotImplementedError
+
+    def described(self) -> Value:
+        return self.read()
+
+
+class Weak(Link):
+    """A Python scalar whose value is not known yet. It takes the dtype of the array that it meets."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def read(self) -> Value:
+        return self.value
+
+
+class Handle(ArrayLike):
+    """A box around a value. A write puts a new value in the box, so it never changes what a rule kept.
+
+    `_value` is None where `_link` must be asked instead. A 0-d handle with no link is a scalar, as
+    the result of a NumPy reduction is: `+=` rebinds it rather than writing to it.
+    """
+
+    __slots__ = ("__weakref__", "_born", "_link", "_value")
+
+    def __init__(self, value: Value, link: Link | None = None) -> None:
+        self._value = value
+        self._link = link
+        self._born = tick()
+
+    def _read(self) -> Value:
+        return self._link.read() if self._value is None else self._value  # type: ignore[union-attr]
+
+    def _described(self) -> Value:
+        return self._link.described() if self._value is None else self._value  # type: ignore[union-attr]
+
+
+def weak(value: Value) -> Handle:
+    return Handle(None, Weak(value))
+
+
+def is_weak(x: object) -> bool:
+    return type(x) is Handle and type(x._link) is Weak

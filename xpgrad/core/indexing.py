@@ -1,0 +1,227 @@
+"""`x[key]` and `x[key] = value`, with NumPy's rules, in terms of regions and gathers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.base import Backend
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import aliasing
+from xpgrad.core import primitives as ops
+from xpgrad.core.handle import Handle
+from xpgrad.core.operands import cast, from_sequence, unbox
+from xpgrad.core.rules import broadcast_shapes
+from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, concrete, dtype_of, join, placement
+from xpgrad.errors import ArgumentTypeError, IndexingError, ShapeError
+
+
+class Basic:
+    """Integers, slices and new axes: a region, reshaped to `shape`."""
+
+    def __init__(self, at: ops.Region, shape: Shape) -> None:
+        self.at = at
+        self.shape = shape
+
+    def read(self, parent: Value) -> Value:
+        return ops.reshaped(ops.sliced(parent, self.at), self.shape)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        if self.at == tuple(map(range, parent.shape)):
+            return ops.reshaped(new, parent.shape)
+        return ops.index_update(parent, ops.reshaped(new, ops.region_shape(self.at)), at=self.at)
+
+    def layout(self, parent: aliasing.Layout) -> aliasing.Layout | None:
+        return np.reshape(parent[(*ops.as_key(self.at), ...)], self.shape, copy=False)
+
+
+class Gather:
+    """Index arrays on `axes` of a basic selection. Their common shape goes to `position` in the result."""
+
+    def __init__(self, basic: Basic, axes: list[int], indices: list[Value], position: int) -> None:
+        self.basic = basic
+        try:
+            lead = broadcast_shapes("Indexing", *[tuple(index.shape) for index in indices])
+        except ShapeError as error:
+            raise IndexingError(error.message) from None
+        others = [axis for axis in range(len(basic.shape)) if axis not in axes]
+        rest = tuple(basic.shape[axis] for axis in others)
+        self.order = [*axes, *others]
+        self.rows = (math.prod(basic.shape[axis] for axis in axes), *rest)
+        self.ids = indices[0]
+        for axis, index in zip(axes[1:], indices[1:]):
+            self.ids = ops.add(ops.multiply(self.ids, basic.shape[axis]), index)
+        trailing = list(range(len(lead), len(lead) + len(rest)))
+        self.placed = [*trailing[:position], *range(len(lead)), *trailing[position:]]
+        self.shape = (*rest[:position], *lead, *rest[position:])
+
+    def _as_rows(self, parent: Value) -> Value:
+        return ops.reshaped(ops.permuted(self.basic.read(parent), self.order), self.rows)
+
+    def read(self, parent: Value) -> Value:
+        return ops.permuted(ops.take(self._as_rows(parent), self.ids), self.placed)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        rows = ops.scatter_set(self._as_rows(parent), ops.permuted(new, ops.inverse_order(self.placed)), self.ids)
+        moved = ops.reshaped(rows, [self.basic.shape[axis] for axis in self.order])
+        return self.basic.write(parent, ops.permuted(moved, ops.inverse_order(self.order)))
+
+    def layout(self, parent: aliasing.Layout) -> aliasing.Layout | None:
+        return None
+
+
+def checked_indices(index: Value, size: int, backend: Backend) -> Value:
+    """Integer indices into an axis of `size`, made non-negative. One that is out of range raises."""
+    dtype, wanted = dtype_of(index), backend.default_dtype("i")
+    if dtype.kind not in "iu":
+        raise IndexingError(f"An index array must hold integers or booleans, not {dtype}.")
+    if size == 0 and 0 not in index.shape:
+        raise ops.out_of_range(None, size)
+    if dtype.kind == "u" and dtype.itemsize >= wanted.itemsize:
+        index = ops.minimum(index, size)  # Or a huge index would become a negative one.
+    return ops.wrap_index(ops.convert(index, wanted), wanted.type(size))
+
+
+def _positions_of(mask: Value, backend: Backend) -> Value:
+    dtype = backend.default_dtype("i")
+    flat = ops.reshaped(ops.spread(mask, mask.shape, backend), (math.prod(mask.shape),))
+    count = concrete(ops.reshaped(ops.reduce_sum(ops.convert(flat, dtype), axes=(0,)), ()), int)
+    return ops.true_positions(flat, count=int(count), dtype=dtype)
+
+
+def _item(item: Any, backend: Backend) -> Any:
+    """None, Ellipsis, a slice, an int, or the value of an index array."""
+    if item is None or item is Ellipsis or type(item) in (int, slice):
+        return item
+    if isinstance(item, (list, tuple, range)):
+        value = from_sequence(item, None, backend)
+        return ops.convert(value, backend.default_dtype("i")) if 0 in value.shape else value
+    if isinstance(item, (float, complex, str)):
+        raise IndexingError(f"Index with integers, slices, None, ... or arrays, not {item!r}.")
+    value = unbox(item)
+    if type(value) in ON_HOST and not value.shape and value.dtype.kind in "iu":
+        return int(value)
+    join([backend, placement(value)], "Indexing")
+    return value
+
+
+def _is_index_array(item: Any) -> bool:
+    return hasattr(item, "shape")
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return len(item.shape) if _is_index_array(item) and dtype_of(item) == BOOL else 1
+
+
+def _span(item: slice, size: int) -> range:
+    try:
+        span = range(size)[item]
+    except ValueError:
+        raise IndexingError("A slice's step cannot be 0.") from None
+    return span if len(span) > 1 else range(span.start, span.start + 1) if span else range(0)
+
+
+def selection(items: list[Any], shape: Shape, backend: Backend) -> Basic | Gather:
+    spare = len(shape) - sum(map(_axes_taken, items))
+    ellipses = sum(item is Ellipsis for item in items)
+    if spare < 0 or ellipses > 1:
+        raise IndexingError(f"Too many indices for an array of shape {shape}.")
+    at: list[int | range] = []
+    sizes: list[int] = []
+    axes, indices, advanced, position = [], [], [], 0
+    for number, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        axis = len(at)
+        if type(item) is int or _is_index_array(item):
+            position = position if advanced else len(sizes)
+            advanced.append(number)
+        if item is None:
+            sizes.append(1)
+        elif item is Ellipsis:
+            at += map(range, shape[axis : axis + spare])
+            sizes += shape[axis : axis + spare]
+        elif type(item) is slice:
+            at.append(span := _span(item, shape[axis]))
+            sizes.append(len(span))
+        elif type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                raise ops.out_of_range(item, shape[axis])
+            at.append(item % shape[axis])
+        else:
+            covered = shape[axis : axis + _axes_taken(item)]
+            if dtype_of(item) != BOOL:
+                indices.append(checked_indices(item, shape[axis], backend))
+            elif tuple(item.shape) == covered:
+                indices.append(_positions_of(item, backend))
+            else:
+                raise IndexingError(f"A mask of shape {tuple(item.shape)} does not fit axes of shape {covered}.")
+            at += map(range, covered)
+            axes.append(len(sizes))
+            sizes.append(math.prod(covered))
+    basic = Basic(tuple(at), tuple(sizes))
+    if not indices:
+        return basic
+    adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
+    return Gather(basic, axes, indices, position if adjacent else 0)
+
+
+def _parse(key: Any, value: Value) -> tuple[tuple[Any, ...], list[Any], Backend]:
+    backend = placement(value) or NUMPY
+    given = key if isinstance(key, tuple) else (key,)
+    return given, [_item(item, backend) for item in given], backend
+
+
+def read(value: Value, key: Any) -> Value:
+    _, items, backend = _parse(key, value)
+    return selection(items, tuple(value.shape), backend).read(value)
+
+
+def getitem(handle: Handle, key: Any) -> Handle:
+    value = unbox(handle)
+    given, items, backend = _parse(key, value)
+    step = selection(items, tuple(value.shape), backend)
+    if not step.shape and not any(item is Ellipsis for item in items):
+        return Handle(step.read(value))
+    # A 0-d integer handle stands for a NumPy scalar, which indexes as an int does.
+    copies = any(isinstance(item, np.ndarray) for item in given) or any(
+        _is_index_array(item) and (item.shape or dtype_of(item) == BOOL) for item in items
+    )
+    if not copies:
+        return aliasing.view(handle, step)
+    if isinstance(step, Gather) and step.order != sorted(step.order):
+        aliasing.note_mixed_layouts()
+    return Handle(step.read(value), aliasing.Origin(contiguous=aliasing.results_are_contiguous()))
+
+
+def fitted(new: Value, shape: Shape, backend: Backend | None) -> Value:
+    """`new` as the right-hand side of an assignment to `shape`."""
+    own = tuple(new.shape)
+    while len(own) > len(shape) and own[0] == 1:
+        own = own[1:]
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(reversed(own), reversed(shape))):
+        raise ShapeError(f"Cannot write an array of shape {tuple(new.shape)} to a place of shape {shape}.")
+    return ops.spread(ops.reshaped(new, own), shape, join([backend, placement(new)], "Assignment"))
+
+
+def written(value: Value, key: Any, source: Any) -> Value:
+    """`value` after `value[key] = source`."""
+    _, items, backend = _parse(key, value)
+    shape, new = tuple(value.shape), cast(source, dtype_of(value))
+    mask = items[0] if len(items) == 1 and _is_index_array(items[0]) else None
+    if mask is not None and dtype_of(mask) == BOOL and tuple(mask.shape) == shape[: len(mask.shape)]:
+        rest = shape[len(mask.shape) :]
+        if len(new.shape) <= len(rest):
+            # The same row goes everywhere, so how many places there are does not matter.
+            column = ops.reshaped(mask, (*mask.shape, *(1,) * len(rest))) if mask.shape else mask
+            return ops.where(column, fitted(new, rest, backend), value)
+    step = selection(items, shape, backend)
+    return step.write(value, fitted(new, step.shape, backend))
+
+
+def setitem(handle: Handle, key: Any, source: Any) -> None:
+    if aliasing.is_scalar(handle):
+        raise ArgumentTypeError("A scalar cannot be assigned into. Make it an array with xp.asarray first.")
+    aliasing.store(handle, written(unbox(handle), key, source))

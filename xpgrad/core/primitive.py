@@ -1,0 +1,108 @@
+"""The record of one primitive operation, and the dispatch of a call to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from xpgrad.backends.base import Backend
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core.values import HOST_SCALARS, Params, Trace, Value, join, newest_trace, placement
+from xpgrad.errors import UnsupportedError, XpgradError
+
+# What a reverse pass wants for an operand.
+NOTHING, VALUE, VALUE_AND_MASK = 0, 1, 2
+
+Pullback: TypeAlias = Callable[[Any], Sequence[Any]]
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+class Primitive:
+    """An implementation, a shape rule, a batching rule and, in subclasses, a derivative.
+
+    impl(backend, *arrays, **params) computes on one backend's arrays.
+    shape(*operands, **params) gives a `Spec` from the operands' `.shape` and `.dtype`.
+    batch(args, batched, size, **params) takes and returns values whose batch axis is the first.
+
+    With `multiple`, each of these gives a list, and `batch` also says which results are batched.
+    """
+
+    differentiable = False
+    # Whether what was discarded from the result says what is discarded from the operands.
+    passes_masks = False
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        impl: Callable[..., Any],
+        shape: Callable[..., Any],
+        batch: Callable[..., Any],
+        multiple: bool = False,
+    ) -> None:
+        self.name = name
+        self.impl = impl
+        self.shape = shape
+        self.batch = batch
+        self.multiple = multiple
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Value, **params: Any) -> Any:
+        trace = newest_trace(args)
+        if trace is None:
+            return self.evaluate(args, params)
+        if not trace.alive:
+            raise trace.leak()
+        return trace.process(self, args, params)
+
+    def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:
+        """The result's backend (a list, with `multiple`), from the operands'."""
+        return join(backends, self.name)
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> Any:
+        """Run on plain arrays."""
+        backend = join(map(placement, args), self.name) or NUMPY
+        try:
+            if backend is NUMPY:
+                return self.impl(backend, *args, **params)
+            return backend.run(self.impl, backend, *self.place_scalars(backend, args), **params)
+        except XpgradError:
+            raise
+        except (TypeError, NotImplementedError, AttributeError) as error:
+            raise UnsupportedError(f"Backend '{backend}' could not run {self.name}: {error}") from error
+
+    def place_scalars(self, backend: Backend, args: Sequence[Value]) -> Sequence[Value]:
+        return [backend.from_numpy(arg) if type(arg) in HOST_SCALARS else arg for arg in args]
+
+    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        """The result and its tangent. A tangent is a value, a `Masked` one, or None for zero."""
+        raise NotImplementedError
+
+    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+        """The result, and a function from its cotangent to the operands' that keeps only what it uses.
+
+        Complex cotangents are plain transposes here. The tape conjugates at its two ends.
+        """
+        raise NotImplementedError
+
+
+class HigherOrder(Primitive):
+    """A primitive that holds a graph or rules. `ad` gives it `jvp_rule` and `vjp_rule`."""
+
+    differentiable = True
+    passes_masks = True
+    jvp_rule: Callable[..., tuple[Any, Any]]
+    vjp_rule: Callable[..., tuple[Any, Pullback]]
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> Any:
+        return self.impl(*args, **params)
+
+    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+        return self.jvp_rule(trace, args, tangents, **params)
+
+    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+        return self.vjp_rule(trace, args, needs, **params)

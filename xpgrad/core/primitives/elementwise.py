@@ -1,0 +1,262 @@
+"""Elementwise primitives, under the standard's names. A partial reads as `t` times the slope."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.base import Backend, DType
+from xpgrad.core.masks import Masked
+from xpgrad.core.rules import Binary, Elementwise, Unary
+from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
+from xpgrad.errors import IndexingError
+
+
+def _same(t: Value) -> Value:
+    return t
+
+
+def _boolean(dtype: DType) -> DType:
+    return BOOL
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def _is_complex(x: Value) -> bool:
+    return dtype_of(x).kind == "c"
+
+
+def _replaced(x: Value, condition: Value, number: float) -> Value:
+    return where(condition, dtype_of(x).type(number), x)
+
+
+def _nonzero(x: Value) -> Value:
+    return _replaced(x, equal(x, 0), 1)
+
+
+# Conversion and selection
+
+
+@functools.cache
+def _cast(dtype: DType) -> Unary:
+    def impl(backend: Backend, x: Value) -> Value:
+        return backend.xp.astype(x, backend.native_dtype(dtype))
+
+    partial = _same if dtype.kind in "fc" else None
+    return Unary(f"to_{dtype}", partial, result=lambda _: dtype, impl=impl, on_numpy=lambda x: x.astype(dtype))
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """`x` in `dtype`; from complex to real, its real part."""
+    source = dtype_of(x)
+    if source == dtype:
+        return x
+    if dtype.kind == "b":
+        return not_equal(x, source.type(0))
+    if source.kind == "c" and dtype.kind != "c":
+        return convert(real(x), dtype)
+    return _cast(dtype)(x)
+
+
+where: Elementwise = Elementwise(
+    "where",
+    None,
+    lambda t, c: Masked(t, c),
+    lambda t, c: Masked(t, logical_not(c)),
+    # Indexing with () keeps a result made from host scalars a host scalar.
+    impl=lambda backend, c, x, y: np.where(c, x, y)[()] if backend.xp is np else backend.xp.where(c, x, y),
+)
+stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=_same)
+
+
+def out_of_range(index: int | None, size: int, where: str | None = None) -> IndexingError:
+    which = "An index" if index is None else f"Index {index}"
+    return IndexingError(f"{which} is out of range for an axis of size {size}.", where)
+
+
+def _wrap_index(backend: Backend, ids: Value, size: Any) -> Value:
+    xp, size = backend.xp, int(size)
+    if 0 in ids.shape:
+        return ids
+    low, high = int(xp.min(ids)), int(xp.max(ids))
+    if low < -size or high >= size:
+        raise out_of_range(low if low < -size else high, size)
+    return ids if low >= 0 else xp.remainder(ids, size)
+
+
+# Checks indices and makes them non-negative, so that gathers and scatters need do neither.
+wrap_index = Binary("wrap_index", None, None, impl=_wrap_index)
+
+# Arithmetic
+
+add: Binary = Binary("add", _same, _same)
+subtract: Binary = Binary("subtract", _same, lambda t: negative(t))
+multiply: Binary = Binary("multiply", lambda t, y: multiply(t, y), lambda t, x: multiply(t, x))
+divide: Binary = Binary(
+    "divide", lambda t, y: divide(t, y), lambda t, y, out: multiply(t, negative(divide(out, y)))
+)
+negative: Unary = Unary("negative", lambda t: negative(t))
+square: Unary = Unary("square", lambda t, x: multiply(t, add(x, x)))
+sqrt: Unary = Unary("sqrt", lambda t, out: divide(t, add(out, out)))
+floor_divide = Binary("floor_divide", None, None)
+remainder = Binary("remainder", _same, lambda t, x, y: multiply(t, negative(floor_divide(x, y))))
+
+# The root in a norm or a standard deviation, whose derivative at 0 is 0.
+norm_root: Unary = Unary(
+    "norm_root",
+    lambda t, out: divide(t, _replaced(add(out, out), equal(out, 0), math.inf)),
+    impl=lambda backend, x: backend.xp.sqrt(x),
+    on_numpy=np.sqrt,
+)
+
+
+def _power_by_base(t: Value, x: Value, y: Value) -> Value:
+    if type(y) not in HOST_SCALARS or y == 0:
+        x = _replaced(x, logical_and(equal(x, 0), equal(y, 0)), 1)
+    return multiply(t, multiply(y, power(x, subtract(y, 1))))
+
+
+power: Binary = Binary("pow", _power_by_base, lambda t, x, out: multiply(t, multiply(out, log(_nonzero(x)))))
+
+# Kinks and steps
+
+
+def _share(t: Value, beaten: Value, tied: Value) -> Masked:
+    return Masked(where(tied, multiply(t, 0.5), t), logical_not(beaten))
+
+
+maximum = Binary(
+    "maximum",
+    lambda t, x, y: _share(t, less(x, y), equal(x, y)),
+    lambda t, x, y: _share(t, less(y, x), equal(x, y)),
+)
+minimum = Binary(
+    "minimum",
+    lambda t, x, y: _share(t, less(y, x), equal(x, y)),
+    lambda t, x, y: _share(t, less(x, y), equal(x, y)),
+)
+
+
+def direction(x: Value) -> Value:
+    """`x / |x|`, and 0 at 0. A complex one turns smoothly, so it cannot be the step function `sign`."""
+    return divide(x, convert(_nonzero(absolute(x)), dtype_of(x))) if _is_complex(x) else sign(x)
+
+
+absolute: Unary = Unary(
+    "abs", lambda t, x: multiply(convert(t, dtype_of(x)), conjugate(direction(x))), result=real_dtype
+)
+copysign: Binary = Binary("copysign", lambda t, x, out: multiply(t, multiply(sign(x), sign(out))), None)
+sign = Unary("sign", None)
+floor = Unary("floor", None)
+ceil = Unary("ceil", None)
+trunc = Unary("trunc", None)
+round_even = Unary("round", None)
+
+# Complex numbers. `real`, `imag` and `conj` take only those.
+
+
+def conjugate(x: Value) -> Value:
+    return conj(x) if _is_complex(x) else x
+
+
+def _imag_partial(t: Value) -> Value:
+    if _is_complex(t):
+        return imag(t)
+    return multiply(convert(t, np.result_type(dtype_of(t), np.complex64)), -1j)
+
+
+real: Unary = Unary("real", _same, result=real_dtype)
+imag: Unary = Unary("imag", _imag_partial, result=real_dtype)
+conj: Unary = Unary("conj", lambda t: conj(t))
+
+# Exponentials and logarithms
+
+exp: Unary = Unary("exp", lambda t, out: multiply(t, out))
+expm1 = Unary("expm1", lambda t, x: multiply(t, exp(x)))
+log: Unary = Unary("log", lambda t, x: divide(t, x))
+log1p = Unary("log1p", lambda t, x: divide(t, add(x, 1)))
+log2 = Unary("log2", lambda t, x: divide(divide(t, math.log(2)), x))
+log10 = Unary("log10", lambda t, x: divide(divide(t, math.log(10)), x))
+
+
+def _logistic(backend: Backend, x: Value) -> Value:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + backend.xp.exp(-x))
+
+
+logistic: Unary = Unary(
+    "logistic", lambda t, x, out: multiply(t, multiply(out, logistic(negative(x)))), impl=_logistic
+)
+
+
+def _weight(x: Value, y: Value) -> Value:
+    return logistic(_replaced(subtract(x, y), logical_and(equal(x, y), isinf(x)), 0))
+
+
+logaddexp = Binary(
+    "logaddexp", lambda t, x, y: multiply(t, _weight(x, y)), lambda t, x, y: multiply(t, _weight(y, x))
+)
+
+# Trigonometry
+
+
+def _one_minus_square(x: Value) -> Value:
+    return multiply(subtract(1, x), add(x, 1))
+
+
+def _root_of_one_plus_square(x: Value) -> Value:
+    return sqrt(add(square(x), 1)) if _is_complex(x) else hypot(x, dtype_of(x).type(1))
+
+
+def _over_square(numerator: Value, radius: Value) -> Value:
+    return divide(divide(numerator, radius), radius)
+
+
+sin: Unary = Unary("sin", lambda t, x: multiply(t, cos(x)))
+cos: Unary = Unary("cos", lambda t, x: multiply(t, negative(sin(x))))
+tan = Unary("tan", lambda t, out: multiply(t, add(square(out), 1)))
+asin = Unary("asin", lambda t, x: divide(t, sqrt(_one_minus_square(x))))
+acos = Unary("acos", lambda t, x: divide(t, negative(sqrt(_one_minus_square(x)))))
+atan = Unary("atan", lambda t, x: divide(t, add(square(x), 1)))
+sinh: Unary = Unary("sinh", lambda t, x: multiply(t, cosh(x)))
+cosh: Unary = Unary("cosh", lambda t, x: multiply(t, sinh(x)))
+tanh = Unary("tanh", lambda t, out: multiply(t, subtract(1, square(out))))
+asinh = Unary("asinh", lambda t, x: divide(t, _root_of_one_plus_square(x)))
+acosh = Unary("acosh", lambda t, x: divide(t, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1)))))
+atanh = Unary("atanh", lambda t, x: divide(t, _one_minus_square(x)))
+hypot: Binary = Binary(
+    "hypot",
+    lambda t, x, out: multiply(t, divide(x, _nonzero(out))),
+    lambda t, y, out: multiply(t, divide(y, _nonzero(out))),
+)
+atan2 = Binary(
+    "atan2",
+    lambda t, x, y: multiply(t, _over_square(y, hypot(x, y))),
+    lambda t, x, y: multiply(t, _over_square(negative(x), hypot(x, y))),
+)
+
+# Tests, logic and bits
+
+equal = Binary("equal", None, None, result=_boolean)
+not_equal = Binary("not_equal", None, None, result=_boolean)
+less = Binary("less", None, None, result=_boolean)
+less_equal = Binary("less_equal", None, None, result=_boolean)
+isnan = Unary("isnan", None, result=_boolean)
+isinf = Unary("isinf", None, result=_boolean)
+isfinite = Unary("isfinite", None, result=_boolean)
+signbit = Unary("signbit", None, result=_boolean)
+logical_and = Binary("logical_and", None, None)
+logical_or = Binary("logical_or", None, None)
+logical_xor = Binary("logical_xor", None, None)
+logical_not = Unary("logical_not", None)
+bitwise_and = Binary("bitwise_and", None, None)
+bitwise_or = Binary("bitwise_or", None, None)
+bitwise_xor = Binary("bitwise_xor", None, None)
+bitwise_invert = Unary("bitwise_invert", None)
+shift_left = Binary("bitwise_left_shift", None, None)
+shift_right = Binary("bitwise_right_shift", None, None)

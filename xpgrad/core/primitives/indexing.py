@@ -1,0 +1,223 @@
+"""Primitives that read or write part of an array.
+
+A region, `at`, has one int or `range` for each axis. Index arrays address the first axis and have
+been through `wrap_index`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpgrad.backends.base import Backend, DType
+from xpgrad.core import primitives as ops
+from xpgrad.core.masks import Piece
+from xpgrad.core.primitive import Primitive
+from xpgrad.core.rules import Linear, with_batch_axis
+from xpgrad.core.values import BOOL, Shape, Spec, Value, dtype_of, placement
+from xpgrad.errors import ConversionError
+
+Region: TypeAlias = tuple[int | range, ...]
+
+
+def region_shape(at: Region) -> Shape:
+    return tuple([len(entry) for entry in at if type(entry) is range])
+
+
+def _as_slice(span: range) -> slice:
+    # The standard leaves bounds beyond the axis undefined, so stop next to the last element.
+    if not span:
+        return slice(0, 0)
+    stop = span[-1] + (1 if span.step > 0 else -1)
+    return slice(span[0], stop if stop >= 0 else None, span.step)
+
+
+@functools.lru_cache(maxsize=1024)
+def as_key(at: Region) -> tuple[int | slice, ...]:
+    return tuple(_as_slice(entry) if isinstance(entry, range) else entry for entry in at)
+
+
+def sliced(x: Value, at: Region) -> Value:
+    shape = region_shape(at)
+    if math.prod(shape) == math.prod(x.shape) and all(type(e) is int or e.step > 0 for e in at):  # type: ignore[union-attr]
+        return ops.reshaped(x, shape)
+    return index(x, at=at)
+
+
+def along(shape: Shape, axis: int, entry: int | range) -> Region:
+    return tuple(entry if position == axis else range(size) for position, size in enumerate(shape))
+
+
+def slice_axis(x: Value, axis: int, entry: int | range) -> Value:
+    return sliced(x, along(x.shape, axis, entry))
+
+
+def flipped(x: Value, axis: int) -> Value:
+    return slice_axis(x, axis, range(x.shape[axis])[::-1])
+
+
+class Update(Linear):
+    """Gives its first operand with a part changed. `in_place` does so to a buffer that nothing else holds."""
+
+    def __init__(self, name: str, *, in_place: Callable[..., None], **record: Any) -> None:
+        def impl(backend: Backend, x: Value, *rest: Value, **params: Any) -> Value:
+            x = backend.copy(x)
+            in_place(backend, x, *rest, **params)
+            return x
+
+        def shape(x: Value, *rest: Value, **params: Any) -> Spec:
+            return Spec(x.shape, dtype_of(x))
+
+        super().__init__(name, arity=2, impl=impl, shape=shape, **record)
+        self.in_place = in_place
+
+
+def _batch_region(primitive: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int, at: Region) -> Value:
+    return primitive(*with_batch_axis(args, batched, size), at=(range(size), *at))
+
+
+def _assign(backend: Backend, x: Value, new: Value, *, at: Region) -> None:
+    x[as_key(at)] = new
+
+
+def _increase(backend: Backend, x: Value, extra: Value, *, at: Region) -> None:
+    if dtype_of(x) == BOOL:
+        x[as_key(at)] |= extra
+    else:
+        x[as_key(at)] += extra
+
+
+index: Linear = Linear(
+    "index",
+    impl=lambda backend, x, *, at: x[as_key(at)],
+    shape=lambda x, *, at: Spec(region_shape(at), dtype_of(x)),
+    batch=lambda args, batched, size, *, at: _batch_region(index, args, batched, size, at),
+    transpose=lambda operands, *, at: [lambda t: Piece(index_add, t, (), {"at": at})],
+)
+
+index_update: Update = Update(
+    "index_update",
+    in_place=_assign,
+    batch=lambda args, batched, size, *, at: _batch_region(index_update, args, batched, size, at),
+    transpose=lambda operands, *, at: [
+        lambda t: index_update(t, ops.zeros(region_shape(at), dtype_of(t), placement(t)), at=at),
+        lambda t: index(t, at=at),
+    ],
+    drops=(0,),
+)
+
+index_add: Update = Update(
+    "index_add",
+    in_place=_increase,
+    batch=lambda args, batched, size, *, at: _batch_region(index_add, args, batched, size, at),
+    transpose=lambda operands, *, at: [lambda t: t, lambda t: index(t, at=at)],
+)
+
+
+def _per_example(ids: Value, size: int, stride: int, backend: Backend | None) -> Value:
+    """Batched `ids` as indices into `size` blocks of `stride` rows laid end to end."""
+    starts = ops.multiply(ops.arange(size, backend), stride)
+    return ops.add(ids, ops.reshaped(starts, (size, *(1,) * (len(ids.shape) - 1))))
+
+
+def _merged(x: Value) -> Value:
+    return ops.reshaped(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
+
+
+def _take(backend: Backend, x: Value, ids: Value) -> Value:
+    xp, shape = backend.xp, (*ids.shape, *x.shape[1:])
+    if 0 in shape:
+        return xp.empty(shape, dtype=x.dtype, device=backend.device)
+    return xp.reshape(xp.take(x, xp.reshape(ids, (-1,)), axis=0), shape)
+
+
+def _batch_take(args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
+    if not batched[0]:
+        return take(*args)
+    x, ids = with_batch_axis(args, batched, size)
+    return take(_merged(x), _per_example(ids, size, x.shape[1], placement(x)))
+
+
+take: Linear = Linear(
+    "take",
+    impl=_take,
+    shape=lambda x, ids: Spec((*ids.shape, *x.shape[1:]), dtype_of(x)),
+    batch=_batch_take,
+    transpose=lambda operands: [lambda t: Piece(scatter_add, t, (operands[1],), {})],
+)
+
+
+def _scatter_add(backend: Backend, x: Value, extra: Value, ids: Value) -> None:
+    xp, count = backend.xp, math.prod(ids.shape)
+    ids, extra = xp.reshape(ids, (count,)), xp.reshape(extra, (count, *x.shape[1:]))
+    if dtype_of(x) == BOOL:
+        hits = xp.zeros(x.shape, dtype=backend.native_dtype(np.dtype("int32")), device=backend.device)
+        backend.scatter_add(hits, ids, xp.astype(extra, hits.dtype))
+        x |= hits != 0
+    else:
+        backend.scatter_add(x, ids, extra)
+
+
+def _batch_scatter_add(args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
+    x, extra, ids = with_batch_axis(args, batched, size)
+    ids = _per_example(ids, size, x.shape[1], placement(x))
+    return ops.reshaped(scatter_add(_merged(x), extra, ids), x.shape)
+
+
+scatter_add: Update = Update(
+    "scatter_add",
+    in_place=_scatter_add,
+    batch=_batch_scatter_add,
+    transpose=lambda operands: [lambda t: t, lambda t: take(t, operands[2])],
+)
+
+
+def _batch_last_writer(args: Sequence[Value], batched: Sequence[bool], size: int, *, rows: int) -> Value:
+    (ids,), backend = args, placement(args[0])
+    writers = last_writer(_merged(_per_example(ids, size, rows, backend)), rows=size * rows)
+    return ops.maximum(_per_example(ops.reshaped(writers, (size, rows)), size, -ids.shape[1], backend), -1)
+
+
+last_writer: Primitive = Primitive(
+    "last_writer",
+    impl=lambda backend, ids, *, rows: backend.last_writer(ids, rows),
+    shape=lambda ids, *, rows: Spec((rows,), dtype_of(ids)),
+    batch=_batch_last_writer,
+)
+
+
+def scatter_set(x: Value, new: Value, ids: Value) -> Value:
+    """`x` with rows `ids` replaced. Where an index repeats the last wins, and alone gets a derivative."""
+    count = math.prod(ids.shape)
+    if count == 0:
+        return x
+    ids = ops.spread(ids, ids.shape, placement(x))
+    writers = last_writer(ops.reshaped(ids, (count,)), rows=x.shape[0])
+    rows = take(ops.reshaped(new, (count, *x.shape[1:])), ops.maximum(writers, 0))
+    written = ops.reshaped(ops.less_equal(0, writers), (x.shape[0], *(1,) * (len(x.shape) - 1)))
+    return ops.where(written, rows, x)
+
+
+def _true_positions(backend: Backend, mask: Value, *, count: int, dtype: DType) -> Value:
+    # Behind a guard that is about to fail, `count` is stale. The shape must hold all the same.
+    xp, native = backend.xp, backend.native_dtype(dtype)
+    found = xp.astype(xp.nonzero(mask)[0], native)
+    if found.shape[0] == count:
+        return found
+    return xp.zeros((count,), dtype=native, device=backend.device)
+
+
+def _refuse_batched_mask(*args: Any, **params: Any) -> Value:
+    raise ConversionError("A mask that differs between examples selects no fixed shape. Use xp.where.")
+
+
+true_positions = Primitive(
+    "true_positions",
+    impl=_true_positions,
+    shape=lambda mask, *, count, dtype: Spec((count,), dtype),
+    batch=_refuse_batched_mask,
+)

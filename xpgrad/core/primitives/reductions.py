@@ -1,0 +1,142 @@
+"""Primitives that work along axes. Reduced axes stay, with size 1, and the dtype does not widen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xpgrad.backends.base import Backend, DType
+from xpgrad.core import primitives as ops
+from xpgrad.core.masks import Masked
+from xpgrad.core.primitive import Primitive
+from xpgrad.core.rules import Linear, Reduction
+from xpgrad.core.values import BOOL, Shape, Spec, Value, dtype_of, placement
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _reduced(x: Value, *, axes: Shape) -> Spec:
+    return Spec(reduced_shape(x.shape, axes), dtype_of(x))
+
+
+def _sum(backend: Backend, x: Value, *, axes: Shape) -> Value:
+    if dtype_of(x) == BOOL:
+        return backend.xp.any(x, axis=axes, keepdims=True)
+    return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
+
+
+reduce_sum: Linear = Linear(
+    "sum",
+    impl=_sum,
+    shape=_reduced,
+    batch=lambda args, batched, size, *, axes: reduce_sum(args[0], axes=ops.after_batch(axes)),
+    transpose=lambda operands, *, axes: [lambda t: ops.spread(t, operands[0].shape, placement(t))],
+)
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """The transpose of broadcasting from `shape`."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(x.shape) if size != padded[axis])
+    return ops.reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
+
+
+def _among_ties(t: Value, x: Value, out: Value, axes: Shape, beaten: Value) -> Masked:
+    # A NaN result ties with nothing, and 0 / 0 passes the NaN on.
+    tied = ops.convert(ops.equal(x, out), dtype_of(x))
+    return Masked(ops.multiply(t, ops.divide(tied, reduce_sum(tied, axes=axes))), ops.logical_not(beaten))
+
+
+reduce_max: Reduction = Reduction(
+    "max",
+    impl=lambda backend, x, *, axes: backend.xp.max(x, axis=axes, keepdims=True),
+    shape=_reduced,
+    batch=lambda args, batched, size, *, axes: reduce_max(args[0], axes=ops.after_batch(axes)),
+    slope=lambda t, x, out, axes: _among_ties(t, x, out, axes, ops.less(x, out)),
+)
+
+reduce_min: Reduction = Reduction(
+    "min",
+    impl=lambda backend, x, *, axes: backend.xp.min(x, axis=axes, keepdims=True),
+    shape=_reduced,
+    batch=lambda args, batched, size, *, axes: reduce_min(args[0], axes=ops.after_batch(axes)),
+    slope=lambda t, x, out, axes: _among_ties(t, x, out, axes, ops.less(out, x)),
+)
+
+
+def _shifted_by_ones(x: Value, axis: int, count: int) -> Value:
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    ones = ops.spread(dtype_of(x).type(1), shape, placement(x))
+    return ops.concat(ones, ops.slice_axis(x, axis, range(x.shape[axis] - count)), axis=axis)
+
+
+def running_product(x: Value, axis: int) -> Value:
+    """By doubling, so that no derivative of any order divides by an element."""
+    reach = 1
+    while reach < x.shape[axis]:
+        x, reach = ops.multiply(x, _shifted_by_ones(x, axis, reach)), reach * 2
+    return x
+
+
+def _product_of_others(t: Value, x: Value, out: Value, axes: Shape) -> Value:
+    if 0 in x.shape:
+        return ops.multiply(t, x)
+    order = [*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)]
+    moved = ops.permuted(x, order)
+    rows = ops.reshaped(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
+    before = running_product(_shifted_by_ones(rows, 0, 1), 0)
+    after = ops.flipped(running_product(_shifted_by_ones(ops.flipped(rows, 0), 0, 1), 0), 0)
+    others = ops.reshaped(ops.multiply(before, after), moved.shape)
+    return ops.multiply(t, ops.permuted(others, ops.inverse_order(order)))
+
+
+reduce_prod: Reduction = Reduction(
+    "prod",
+    impl=lambda backend, x, *, axes: backend.xp.prod(x, axis=axes, dtype=x.dtype, keepdims=True),
+    shape=_reduced,
+    batch=lambda args, batched, size, *, axes: reduce_prod(args[0], axes=ops.after_batch(axes)),
+    slope=_product_of_others,
+)
+
+
+def _running_sum(backend: Backend, x: Value, *, axis: int) -> Value:
+    xp = backend.xp
+    if dtype_of(x) == BOOL:
+        counts = xp.astype(x, backend.native_dtype(backend.default_dtype("i")))
+        return xp.cumulative_sum(counts, axis=axis) != 0
+    return xp.cumulative_sum(x, axis=axis, dtype=x.dtype)
+
+
+running_sum: Linear = Linear(
+    "running_sum",
+    impl=_running_sum,
+    shape=lambda x, *, axis: Spec(x.shape, dtype_of(x)),
+    batch=lambda args, batched, size, *, axis: running_sum(args[0], axis=axis + 1),
+    transpose=lambda operands, *, axis: [
+        lambda t: ops.flipped(running_sum(ops.flipped(t, axis), axis=axis), axis)
+    ],
+)
+
+
+def _positions(name: str, shape: Callable[[Shape, int], Shape], **options: Any) -> Primitive:
+    def impl(backend: Backend, x: Value, *, axis: int, dtype: DType) -> Value:
+        found = getattr(backend.xp, name)(x, axis=axis, **options)
+        return backend.xp.astype(found, backend.native_dtype(dtype), copy=False)
+
+    primitive: Primitive = Primitive(
+        name,
+        impl=impl,
+        shape=lambda x, *, axis, dtype: Spec(shape(x.shape, axis), dtype),
+        batch=lambda args, batched, size, *, axis, dtype: primitive(args[0], axis=axis + 1, dtype=dtype),
+    )
+    return primitive
+
+
+argmax = _positions("argmax", lambda shape, axis: reduced_shape(shape, (axis,)), keepdims=True)
+argmin = _positions("argmin", lambda shape, axis: reduced_shape(shape, (axis,)), keepdims=True)
+argsort = _positions("argsort", lambda shape, axis: shape, stable=True)

@@ -1,0 +1,94 @@
+"""Nested lists, tuples, dicts, namedtuples and dataclasses. None is an empty tree; a module is a leaf."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from xpgrad.core.cells import Stateful
+from xpgrad.errors import StructureError
+
+if TYPE_CHECKING:
+    import optree
+
+Structure: TypeAlias = "optree.PyTreeSpec"
+
+_NAMESPACE = "xpgrad"
+_lock = threading.Lock()
+_leaf_types: set[type] = {np.ndarray}
+_registered: set[type] = set()
+
+
+@functools.cache
+def _optree() -> tuple[Any, Any]:
+    # Loaded on first use: it would be a third of the time that `import xpgrad` may add.
+    import optree
+
+    # Dicts keep their order, since a function may depend on it. The setting lasts while this is held.
+    ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+    ordered.__enter__()
+    return optree, ordered
+
+
+def _register_dataclass(kind: type) -> None:
+    names = tuple(field.name for field in dataclasses.fields(kind))
+
+    def rebuild(_: None, parts: Iterable[Any]) -> Any:
+        # `__init__` and `__post_init__` may check or convert what they are given.
+        node: Any = object.__new__(kind)
+        for name, part in zip(names, parts):
+            object.__setattr__(node, name, part)
+        return node
+
+    with _lock:
+        if kind not in _registered:
+            _optree()[0].register_pytree_node(
+                kind, lambda node: ([getattr(node, name) for name in names], None, names), rebuild, namespace=_NAMESPACE
+            )
+            _registered.add(kind)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves, structure = _optree()[0].tree_flatten(tree, namespace=_NAMESPACE)
+    if _leaf_types.issuperset(map(type, leaves)):
+        return leaves, structure
+    for kind in set(map(type, leaves)) - _leaf_types:
+        if dataclasses.is_dataclass(kind) and not issubclass(kind, Stateful):
+            _register_dataclass(kind)
+        else:
+            _leaf_types.add(kind)
+    return flatten(tree)
+
+
+def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The parts of `tree` at the leaves of `structure`. A list and a tuple stand for each other at the top."""
+    if structure.type in (list, tuple) and type(tree) in (list, tuple):
+        tree = structure.type(tree)
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError:
+        raise StructureError(f"{what} must have the structure {show(structure)}, not {show(flatten(tree)[1])}.") from None
+
+
+def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
+    """One entry of `prefix` for each leaf of `structure`. An entry may be None, and covers a whole subtree."""
+    if prefix is None or type(prefix) is int:
+        return [prefix] * structure.num_leaves
+    level = structure.one_level()
+    if level is None:
+        raise StructureError(f"{what} must be an integer or None for an array, not {prefix!r}.")
+    parts = flatten_like(level, prefix, what)
+    return [entry for part, child in zip(parts, structure.children()) for entry in spread_prefix(part, child, what)]
+
+
+def paths(structure: Structure) -> list[str]:
+    return [".".join(map(str, path)) for path in structure.paths()]
+
+
+def show(structure: Structure) -> str:
+    return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").removesuffix(f", namespace='{_NAMESPACE}'")

@@ -1,0 +1,173 @@
+"""Making arrays, and changing their dtype."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import aliasing
+from xpgrad.core import primitives as ops
+from xpgrad.core.frames import current_frame
+from xpgrad.core.handle import ArrayLike, Handle, is_weak
+from xpgrad.core.indexing import fitted
+from xpgrad.core.operands import (
+    array_value,
+    as_dtype,
+    as_shape,
+    box_new,
+    cast,
+    from_sequence,
+    is_plain_array,
+    note_layout,
+    place_number,
+    unbox,
+    unshared,
+)
+from xpgrad.core.values import HOST_SCALARS, Value, concrete, dtype_of, placement
+from xpgrad.core.xp.dtypes import backend_for
+from xpgrad.errors import ArgumentValueError, ShapeError
+
+
+def _supported(dtype: Any, backend: Backend, default_kind: str = "f") -> DType:
+    chosen = backend.default_dtype(default_kind) if dtype is None else as_dtype(dtype)
+    backend.native_dtype(chosen)
+    return chosen
+
+
+def _lifted(source: Any, value: Value) -> Any:
+    """A handle on a captured array. A write does not reach that array, so using it afterwards raises."""
+    frame = current_frame()
+    if frame is None:
+        return value
+    overwritten, reference, key = frame.shared.overwritten, weakref.ref(source), id(source)
+    origin = aliasing.Origin(
+        contiguous=note_layout(source, frame), on_write=lambda _: overwritten.update({key: reference})
+    )
+    return Handle(value, origin)
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+    """An array, or inside a transform a handle. An array stays on its own backend unless `device` is given."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, (list, tuple, range)):
+        return box_new(from_sequence(obj, wanted, None if device is None else backend_for(device)))
+    value = unbox(obj) if wanted is None else cast(obj, wanted)
+    if not (isinstance(obj, ArrayLike) or is_plain_array(obj)) or is_weak(obj):
+        backend = backend_for(device)
+        return box_new(place_number(value, backend) if wanted is None else ops.spread(value, (), backend))
+    here = placement(value) or NUMPY
+    target = backend_for(device, here)
+    same = target is here and dtype_of(value) == as_dtype(obj.dtype)
+    if copy is False and not same:
+        raise ArgumentValueError("This conversion needs a copy, which copy=False forbids.")
+    if target is not here:
+        return box_new(target.from_numpy(here.to_numpy(concrete(value, np.ndarray))))
+    if same and not copy and type(obj) is Handle and not aliasing.is_scalar(obj):
+        return obj
+    if same and not copy and is_plain_array(obj):
+        return _lifted(obj, value)
+    return box_new(unshared(value) if same else value, contiguous=aliasing.results_are_contiguous())
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    if type(x) in HOST_SCALARS or (type(x) is Handle and aliasing.is_scalar(x)):
+        value = cast(x, as_dtype(dtype))
+        return Handle(value) if type(x) is Handle else value
+    return asarray(x, dtype=dtype, device=device, copy=copy or None)
+
+
+def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    value = unbox(fill_value) if dtype is None else cast(fill_value, as_dtype(dtype))
+    backend = backend_for(device, placement(value))
+    if dtype is None and dtype_of(value) not in backend.dtypes:
+        value = ops.convert(value, backend.default_dtype(dtype_of(value).kind))
+    result = fitted(value, as_shape(shape), backend)
+    return box_new(result if type(value) in HOST_SCALARS else unshared(result))
+
+
+def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    return full(shape, 0, dtype=_supported(dtype, backend_for(device)), device=device)
+
+
+def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    return full(shape, 1, dtype=_supported(dtype, backend_for(device)), device=device)
+
+
+def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """Zeros, so that an element never written cannot differ between backends."""
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    like = x._described() if isinstance(x, ArrayLike) else x if is_plain_array(x) else array_value(x)
+    dtype = like.dtype if dtype is None else dtype
+    result = full(tuple(like.shape), fill_value, dtype=dtype, device=backend_for(device, placement(like)))
+    return box_new(result._read(), contiguous=aliasing.results_are_contiguous()) if type(result) is Handle else result
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def _number(x: Any) -> Any:
+    return x.item() if isinstance(x, ArrayLike) else x
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Any:
+    start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
+    if step == 0:
+        raise ArgumentValueError("arange needs a step other than 0.")
+    backend = backend_for(device)
+    if all(isinstance(bound, (int, np.integer)) for bound in (start, stop, step)):
+        counts = ops.arange(len(range(start, stop, step)), backend)
+        if (start, step) != (0, 1):
+            counts = ops.add(ops.multiply(counts, int(step)), int(start))
+        return box_new(ops.convert(counts, _supported(dtype, backend, "i")))
+    return box_new(backend.from_numpy(np.arange(start, stop, step, dtype=_supported(dtype, backend))))
+
+
+def linspace(start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True) -> Any:
+    (count,), backend = as_shape(num), backend_for(device)
+    if not isinstance(start, ArrayLike) and not isinstance(stop, ArrayLike):
+        points = np.linspace(start, stop, count, endpoint=endpoint)
+        return box_new(backend.from_numpy(points.astype(_supported(dtype, backend, points.dtype.kind))))
+    share = linspace(0.0, 1.0, count, dtype=dtype, device=device, endpoint=endpoint)
+    return start * (1 - share) + stop * share
+
+
+def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Any:
+    rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    backend = backend_for(device)
+    return box_new(ops.convert(ops.diagonal_mask(rows, columns, operator.index(k), backend), _supported(dtype, backend)))
+
+
+def _triangle(x: Any, k: int, *, lower: bool) -> Any:
+    value = array_value(x)
+    if len(value.shape) < 2:
+        raise ShapeError(f"A triangle needs at least two dimensions; the shape is {tuple(value.shape)}.")
+    backend, (rows, columns) = placement(value), value.shape[-2:]
+    edge = ops.reshaped(ops.add(ops.arange(rows, backend), operator.index(k)), (rows, 1))
+    column = ops.arange(columns, backend)
+    kept = ops.less_equal(column, edge) if lower else ops.less_equal(edge, column)
+    return box_new(ops.where(kept, value, dtype_of(value).type(0)), contiguous=aliasing.results_are_contiguous())
+
+
+def tril(x: Any, /, *, k: int = 0) -> Any:
+    return _triangle(x, k, lower=True)
+
+
+def triu(x: Any, /, *, k: int = 0) -> Any:
+    return _triangle(x, k, lower=False)

@@ -1,0 +1,82 @@
+"""Dtypes and inspection. Inside xpgrad every dtype is NumPy's; any backend's is accepted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends import registry
+from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.selection import resolve
+from xpgrad.core.frames import ambient_backend, current_frame
+from xpgrad.core.handle import is_weak
+from xpgrad.core.operands import as_dtype
+from xpgrad.core.values import PYTHON_SCALARS
+from xpgrad.errors import ArgumentValueError
+
+
+def _dtype_in(x: Any) -> DType:
+    return as_dtype(x.dtype if hasattr(x, "shape") and not isinstance(x, (type, np.dtype)) else x)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    def operand(x: Any) -> Any:
+        if is_weak(x):
+            return x.dtype.type(0).item()
+        return x if type(x) in PYTHON_SCALARS else _dtype_in(x)
+
+    return np.result_type(*map(operand, arrays_and_dtypes))
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    return np.can_cast(_dtype_in(from_), as_dtype(to))
+
+
+def finfo(type: Any, /) -> Any:
+    return np.finfo(_dtype_in(type))
+
+
+def iinfo(type: Any, /) -> Any:
+    return np.iinfo(_dtype_in(type))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    return np.isdtype(as_dtype(dtype), tuple(k if isinstance(k, str) else as_dtype(k) for k in kinds))
+
+
+def backend_for(device: Any, default: Backend | None = None) -> Backend:
+    """The backend that a `device=` argument stands for."""
+    backend = default or ambient_backend()
+    if device is None:
+        return backend
+    if isinstance(device, Backend):
+        return device
+    for library in (backend, *registry.loaded()):
+        if type(device) is type(library.device) and (not isinstance(device, str) or device == library.device):
+            return library.on(device)
+    if isinstance(device, str):
+        return resolve(device)
+    raise ArgumentValueError(f"{device!r} is not a device of any backend. Pass an array's .device.")
+
+
+class NamespaceInfo:
+    def capabilities(self) -> dict[str, Any]:
+        frame = current_frame()
+        shapes_are_free = frame is None or not frame.static_shapes
+        return {"boolean indexing": shapes_are_free, "data-dependent shapes": shapes_are_free, "max dimensions": 32}
+
+    def default_device(self) -> Any:
+        return ambient_backend().device
+
+    def devices(self) -> tuple[Any, ...]:
+        return tuple(ambient_backend().devices())
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        kinds = {"real floating": "f", "complex floating": "c", "integral": "i", "indexing": "i"}
+        return {name: backend_for(device).default_dtype(kind) for name, kind in kinds.items()}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        standard = [dtype for dtype in backend_for(device).dtypes if dtype != np.float16]
+        return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

@@ -1,0 +1,222 @@
+"""Rearranging and selecting. On a handle, a function gives a view where NumPy's does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import aliasing, indexing
+from xpgrad.core import primitives as ops
+from xpgrad.core import rules
+from xpgrad.core.cells import Cell
+from xpgrad.core.frames import current_frame
+from xpgrad.core.handle import Handle, is_weak
+from xpgrad.core.operands import array_value, as_axes, as_axis, as_ints, as_shape, box, box_new, promote, together, unbox, unshared
+from xpgrad.core.values import HOST_SCALARS, Shape, Value, dtype_of, placement
+from xpgrad.core.xp.creation import asarray
+from xpgrad.errors import ArgumentValueError, IndexingError, MutationError, ShapeError
+
+
+def _refuse_write(_: Value) -> None:
+    raise MutationError("A view of a cell is read-only. Write to the cell itself, or to its .value.")
+
+
+def viewable(x: Any) -> Any:
+    """`x` as a handle if there is one to be had, else as a plain array."""
+    if isinstance(x, Cell):
+        if current_frame() is None:
+            return unshared(x._read())
+        return Handle(x._read(), aliasing.Origin(contiguous=True, on_write=_refuse_write))
+    return x if type(x) is Handle and not is_weak(x) else asarray(x, device=NUMPY if type(x) in HOST_SCALARS else None)
+
+
+def _view(x: Any, step: aliasing.Step) -> Any:
+    return aliasing.view(x, step) if type(x) is Handle else step.read(x)
+
+
+def _new(value: Value) -> Any:
+    return box_new(value, contiguous=aliasing.results_are_contiguous())
+
+
+def _resolved(shape: Any, old: Shape) -> Shape:
+    sizes, total = list(as_ints(shape, "A shape")), math.prod(old)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0:
+        sizes[sizes.index(-1)] = total // known
+    if any(size < 0 for size in sizes) or math.prod(sizes) != total:
+        raise ShapeError(f"Cannot reshape an array of shape {old} to {shape}.")
+    return tuple(sizes)
+
+
+def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
+    x = viewable(x)
+    shape = _resolved(shape, tuple(x.shape))
+    if copy:
+        return box_new(unshared(ops.reshape(unbox(x), shape=shape)))
+    if type(x) is Handle:
+        return aliasing.reshape(x, shape, must_alias=copy is False)
+    return (placement(x) or NUMPY).xp.reshape(x, shape, copy=copy)
+
+
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
+    x = viewable(x)
+    order = as_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ShapeError(f"The axes {axes} are not a permutation of an array's {x.ndim} axes.")
+    aliasing.note_mixed_layouts()
+    return _view(x, aliasing.Permute(order))
+
+
+def matrix_transpose(x: Any, /) -> Any:
+    x = viewable(x)
+    if x.ndim < 2:
+        raise ShapeError(f"A matrix has at least two dimensions; the shape is {tuple(x.shape)}.")
+    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+
+
+def moveaxis(x: Any, source: Any, destination: Any, /) -> Any:
+    x = viewable(x)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ArgumentValueError("moveaxis needs as many destinations as sources.")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, axis in sorted(zip(destinations, sources)):
+        order.insert(target, axis)
+    return permute_dims(x, order)
+
+
+def expand_dims(x: Any, /, axis: Any = 0) -> Any:
+    x = viewable(x)
+    rank = x.ndim + len(as_ints(axis, "An axis"))
+    new, sizes = as_axes(axis, rank), iter(x.shape)
+    return reshape(x, [1 if position in new else next(sizes) for position in range(rank)])
+
+
+def squeeze(x: Any, /, axis: Any = None) -> Any:
+    x = viewable(x)
+    axes = [n for n, size in enumerate(x.shape) if size == 1] if axis is None else as_axes(axis, x.ndim)
+    if any(x.shape[position] != 1 for position in axes):
+        raise ShapeError(f"Only axes of size 1 can be squeezed; the shape is {tuple(x.shape)}.")
+    return reshape(x, [size for position, size in enumerate(x.shape) if position not in axes])
+
+
+def broadcast_shapes(*shapes: Any) -> Shape:
+    return rules.broadcast_shapes("broadcast_shapes", (), *map(as_shape, shapes))
+
+
+def broadcast_to(x: Any, /, shape: Any) -> Any:
+    x, shape = viewable(x), as_shape(shape)
+    if rules.broadcast_shapes("broadcast_to", tuple(x.shape), shape) != shape:
+        raise ShapeError(f"Cannot broadcast shape {tuple(x.shape)} to {shape}.")
+    aliasing.note_mixed_layouts()
+    return _view(x, aliasing.ReadOnly(lambda value: ops.broadcast_to(value, shape=shape), "broadcast_to"))
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
+    given = list(map(viewable, arrays))
+    shape = broadcast_shapes(*[x.shape for x in given])
+    return tuple(x if tuple(x.shape) == shape else broadcast_to(x, shape) for x in given)
+
+
+def flip(x: Any, /, *, axis: Any = None) -> Any:
+    x = viewable(x)
+    axes = as_axes(axis, x.ndim)
+    return x[(*(slice(None, None, -1 if n in axes else 1) for n in range(x.ndim)), ...)]
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    x = viewable(x)
+    axis = as_axis(axis, x.ndim)
+    rest = (slice(None),) * (x.ndim - axis - 1)
+    return tuple(x[(*(slice(None),) * axis, position, *rest)] for position in range(x.shape[axis]))
+
+
+def _parts(arrays: Sequence[Any], name: str) -> list[Value]:
+    if len(arrays) == 0:
+        raise ArgumentValueError(f"{name} needs at least one array.")
+    frame = current_frame()
+    return together(promote(*arrays)[0], name, frame.backend if frame else None)
+
+
+def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
+    parts = _parts(arrays, "concat")
+    if axis is None:
+        parts, axis = [ops.reshaped(part, (math.prod(part.shape),)) for part in parts], 0
+    axis = as_axis(axis, len(parts[0].shape))
+    if len({(len(part.shape), *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ShapeError(f"concat: shapes {[tuple(part.shape) for part in parts]} differ off axis {axis}.")
+    return _new(ops.concat(*parts, axis=axis))
+
+
+def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Any:
+    parts = _parts(arrays, "stack")
+    if len(shapes := {tuple(part.shape) for part in parts}) > 1:
+        raise ShapeError(f"stack needs one shape, but got {sorted(shapes)}.")
+    return _new(ops.stack(parts, as_axis(axis, len(parts[0].shape) + 1)))
+
+
+def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Any:
+    value = original = array_value(x)
+    if axis is None:
+        value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
+    shifts, axes = as_ints(shift, "A shift"), [as_axis(a, len(value.shape)) for a in as_ints(axis, "An axis")]
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ArgumentValueError("roll needs one shift, or one for each axis.")
+    for n in range(max(len(shifts), len(axes))):
+        value = ops.roll(value, shift=shifts[n % len(shifts)], axis=axes[n % len(axes)])
+    return _new(ops.reshaped(value, original.shape))
+
+
+def tile(x: Any, repetitions: Any, /) -> Any:
+    value, counts = array_value(x), as_shape(repetitions)
+    rank = max(len(counts), len(value.shape))
+    counts, sizes = ((1,) * (rank - len(given)) + tuple(given) for given in (counts, value.shape))
+    paired = ops.reshaped(value, [n for size in sizes for n in (1, size)])
+    repeated = ops.spread(paired, tuple(n for pair in zip(counts, sizes) for n in pair), placement(value))
+    return _new(unshared(ops.reshaped(repeated, [count * size for count, size in zip(counts, sizes)])))
+
+
+def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
+    value = array_value(x)
+    if axis is None:
+        value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
+    _require_integers(indices)
+    return box(unshared(indexing.read(value, (*(slice(None),) * as_axis(axis, len(value.shape)), indices))))
+
+
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+    value = array_value(x)
+    rank = len(value.shape)
+    axis = as_axis(axis, rank)
+    _require_integers(indices)
+    if indices.ndim != rank:
+        raise ShapeError(f"take_along_axis needs indices with {rank} dimensions, not {indices.ndim}.")
+    grids = [
+        indices if n == axis else Handle(ops.reshaped(ops.arange(size, placement(value)), (size, *(1,) * (rank - n - 1))))
+        for n, size in enumerate(value.shape)
+    ]
+    return _new(indexing.read(value, tuple(grids)))
+
+
+def _require_integers(indices: Any) -> None:
+    if hasattr(indices, "dtype") and dtype_of(indices).kind not in "iu":
+        raise IndexingError(f"Indices must be integers, not {dtype_of(indices)}.")
+
+
+def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
+    """Row `k` of the result is the sum of the rows of `values` whose id is `k`.
+
+    Ids may repeat and come in any order. As in indexing, a negative one counts from the end, and one
+    out of range raises.
+    """
+    rows, (count,) = array_value(values), as_shape(num_segments)
+    backend = placement(rows) or NUMPY
+    positions = indexing.checked_indices(unbox(asarray(ids, device=backend) if isinstance(ids, list) else ids), count, backend)
+    if tuple(positions.shape) != tuple(rows.shape[: len(positions.shape)]):
+        raise ShapeError(f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape {tuple(rows.shape)}.")
+    if dtype_of(rows).kind == "b":
+        rows = ops.convert(rows, backend.default_dtype("i"))
+    total = ops.zeros((count, *rows.shape[len(positions.shape) :]), dtype_of(rows), backend)
+    return box_new(ops.scatter_add(total, rows, positions))

@@ -1,0 +1,165 @@
+"""The operators and methods of handles and cells, written in `xp`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpgrad.core import aliasing, indexing
+from xpgrad.core import primitives as ops
+from xpgrad.core.cells import Cell
+from xpgrad.core.frames import current_frame
+from xpgrad.core.handle import ArrayLike, Handle, is_weak, weak
+from xpgrad.core.operands import box, cast, is_array, unbox, unshared
+from xpgrad.core.values import PYTHON_SCALARS, dtype_of, placement
+from xpgrad.core.xp import creation, linalg, manipulation, numpy_protocols
+from xpgrad.core.xp import elementwise as ew
+from xpgrad.core.xp.elementwise import FLOAT32, FLOAT64
+from xpgrad.errors import ArgumentTypeError, ShapeError
+
+Method = Callable[..., Any]
+
+_ARITHMETIC: dict[str, Any] = {
+    "add": ew.add,
+    "sub": ew.subtract,
+    "mul": ew.multiply,
+    "truediv": ew.divide,
+    "floordiv": ew.floor_divide,
+    "mod": ew.remainder,
+    "pow": ew.pow,
+    "and": ew.bitwise_and,
+    "or": ew.bitwise_or,
+    "xor": ew.bitwise_xor,
+    "lshift": ew.bitwise_left_shift,
+    "rshift": ew.bitwise_right_shift,
+    "matmul": linalg.matmul,
+}
+_COMPARISONS = {"lt": ew.less, "le": ew.less_equal, "gt": ew.greater, "ge": ew.greater_equal, "eq": ew.equal, "ne": ew.not_equal}
+_UNARY = {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.bitwise_invert}
+
+
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, (ArrayLike, int, float, complex, list, tuple)) or is_array(x)
+
+
+def _apply(function: Any, *operands: Any) -> Any:
+    if not all(map(_is_operand, operands)):
+        return NotImplemented
+    # Arithmetic among Python scalars gives a Python scalar.
+    if all(type(x) in PYTHON_SCALARS or is_weak(x) for x in operands) and isinstance(function, ew.Function):
+        return weak(function.compute(*operands))
+    return function(*operands)
+
+
+def _operator(function: Any, *, reflected: bool = False) -> Method:
+    def general(self: Any, other: Any) -> Any:
+        return _apply(function, other, self) if reflected else _apply(function, self, other)
+
+    if not isinstance(function, ew.Function) or "f" not in function.domain.kinds:
+        return general
+    on_values = function.on_values
+
+    def operator(self: Any, other: Any) -> Any:
+        # Floats of one dtype need no promotion, and are most of what eager code does.
+        if type(self) is Handle and (x := self._value) is not None:
+            dtype = x.dtype
+            if dtype is FLOAT64 or dtype is FLOAT32:
+                kind = type(other)
+                if kind is Handle:
+                    y = other._value
+                    if y is not None and y.dtype is dtype:
+                        return Handle(on_values(y, x) if reflected else on_values(x, y))
+                elif kind is float or kind is int:
+                    y = dtype.type(other)
+                    return Handle(on_values(y, x) if reflected else on_values(x, y))
+        return general(self, other)
+
+    return operator
+
+
+def assign_result(target: Any, result: Any) -> Any:
+    """Put the result of an in-place operator, or of `out=`, in its target."""
+    value = unbox(result)
+    if tuple(value.shape) != target.shape:
+        raise ShapeError(f"Cannot write a result of shape {tuple(value.shape)} in place to shape {target.shape}.")
+    if not np.can_cast(dtype_of(value), target.dtype, "same_kind"):
+        raise ArgumentTypeError(f"Cannot write a {dtype_of(value)} result in place to an array of {target.dtype}.")
+    value = ops.spread(cast(result, target.dtype), target.shape, placement(target._read()))
+    if isinstance(target, Cell):
+        target._write(value)
+    else:
+        aliasing.store(target, value)
+    return target
+
+
+def _in_place(plain_operator: Method) -> Method:
+    def operator(self: Any, other: Any) -> Any:
+        result = plain_operator(self, other)
+        if result is NotImplemented or (type(self) is Handle and aliasing.is_scalar(self)):
+            return result
+        return assign_result(self, result)
+
+    return operator
+
+
+def _getitem(self: Any, key: Any) -> Any:
+    if isinstance(self, Cell) and current_frame() is None:
+        return box(unshared(indexing.read(self._read(), key)))
+    return indexing.getitem(self if type(self) is Handle else manipulation.viewable(self), key)
+
+
+def _setitem(self: Any, key: Any, source: Any) -> None:
+    if isinstance(self, Cell):
+        self._write(unshared(indexing.written(self._read(), key, source)))
+    else:
+        indexing.setitem(self, key, source)
+
+
+def _unpacked(sizes: tuple[Any, ...]) -> Any:
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+def _transpose(self: Any, *axes: Any) -> Any:
+    order = _unpacked(axes) if axes else None
+    return manipulation.permute_dims(self, range(self.ndim)[::-1] if order is None else order)
+
+
+def _numpy_method(name: str) -> Method:
+    """The method that does what NumPy's function of the same name does."""
+    return lambda self, *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+
+
+def install() -> None:
+    members: dict[str, Any] = {
+        "__getitem__": _getitem,
+        "__setitem__": _setitem,
+        "__array_namespace__": lambda self, api_version=None: sys.modules["xpgrad.core.xp"],
+        "__array_ufunc__": lambda self, *args, **kwargs: numpy_protocols.ufunc(assign_result, *args, **kwargs),
+        "__array_function__": lambda self, function, types, args, kwargs: numpy_protocols.function(function, args, kwargs),
+        "T": property(_transpose),
+        "mT": property(manipulation.matrix_transpose),
+        "real": property(ew.real),
+        "imag": property(ew.imag),
+        "transpose": _transpose,
+        "reshape": lambda self, *shape: manipulation.reshape(self, _unpacked(shape)),
+        "flatten": lambda self: manipulation.reshape(self, -1, copy=True),
+        "astype": lambda self, dtype, copy=True: creation.astype(self, dtype, copy=copy),
+        "copy": lambda self: box(unshared(unbox(self))) if not self.shape else creation.asarray(self, copy=True),
+        "conj": lambda self: ew.conj(self),
+    }
+    for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "dot", "squeeze", "clip"):
+        members[name] = _numpy_method(name)
+    for name, function in _ARITHMETIC.items():
+        members[f"__{name}__"] = _operator(function)
+        members[f"__r{name}__"] = _operator(function, reflected=True)
+        members[f"__i{name}__"] = _in_place(members[f"__{name}__"])
+    members |= {f"__{name}__": _operator(function) for name, function in _COMPARISONS.items()}
+    members |= {f"__{name}__": lambda self, function=function: _apply(function, self) for name, function in _UNARY.items()}
+    for name, member in members.items():
+        setattr(ArrayLike, name, member)
+    for name in ("__copy__", "__deepcopy__"):
+        setattr(Handle, name, lambda self, *memo: self.copy())
+    Handle.__hash__ = None  # type: ignore[assignment]

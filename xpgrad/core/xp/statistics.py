@@ -1,0 +1,190 @@
+"""Reductions, running totals, searching and sorting."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import primitives as ops
+from xpgrad.core.handle import Handle
+from xpgrad.core.operands import array_value, as_axes, as_axis, as_dtype, box, cast, unshared
+from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
+from xpgrad.core.xp.manipulation import take_along_axis
+from xpgrad.errors import ArgumentTypeError, AxisError, ShapeError
+
+
+def sorted_axes(value: Value, axis: Any) -> Shape:
+    return tuple(sorted(as_axes(axis, len(value.shape))))
+
+
+def reduce(primitive: Callable[..., Value], value: Value, axes: Shape) -> Value:
+    return primitive(value, axes=axes) if axes else unshared(value)
+
+
+def finish(value: Value, axes: Shape, keepdims: bool) -> Any:
+    kept = [size for axis, size in enumerate(value.shape) if keepdims or axis not in axes]
+    return box(ops.reshaped(value, kept))
+
+
+def _accumulated(x: Any, dtype: Any) -> Value:
+    """`x` in the dtype of its sum: small integers widen to the default integer's width."""
+    value = array_value(x)
+    if dtype is not None:
+        return cast(Handle(value), as_dtype(dtype))
+    own = dtype_of(value)
+    if own.kind in "fc":
+        return value
+    width = builtins.max(own.itemsize, (placement(value) or NUMPY).default_dtype("i").itemsize)
+    return ops.convert(value, np.dtype(f"{'u' if own.kind == 'u' else 'i'}{width}"))
+
+
+def inexact(x: Any) -> Value:
+    value = array_value(x)
+    return value if dtype_of(value).kind in "fc" else ops.convert(value, (placement(value) or NUMPY).default_dtype("f"))
+
+
+def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    value = _accumulated(x, dtype)
+    axes = sorted_axes(value, axis)
+    return finish(reduce(ops.reduce_sum, value, axes), axes, keepdims)
+
+
+def prod(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    value = _accumulated(x, dtype)
+    axes = sorted_axes(value, axis)
+    return finish(reduce(ops.reduce_prod, value, axes), axes, keepdims)
+
+
+def _ordered(x: Any, name: str) -> Value:
+    value = array_value(x)
+    if dtype_of(value).kind == "c":
+        raise ArgumentTypeError(f"{name} takes real numbers, not {dtype_of(value)}.")
+    return ops.convert(value, np.dtype("uint8")) if dtype_of(value) == BOOL else value
+
+
+def _require_elements(value: Value, axes: Shape, name: str) -> None:
+    if builtins.any(value.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"{name} of no elements is undefined; the shape is {tuple(value.shape)}.")
+
+
+def _extreme(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    original = array_value(x)
+    value = _ordered(Handle(original), primitive.name)
+    axes = sorted_axes(value, axis)
+    _require_elements(value, axes, primitive.name)
+    return finish(ops.convert(reduce(primitive, value, axes), dtype_of(original)), axes, keepdims)
+
+
+def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return _extreme(ops.reduce_max, x, axis, keepdims)
+
+
+def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return _extreme(ops.reduce_min, x, axis, keepdims)
+
+
+def any(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    value = ops.convert(array_value(x), BOOL)
+    axes = sorted_axes(value, axis)
+    return finish(reduce(ops.reduce_sum, value, axes), axes, keepdims)
+
+
+def all(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    value = ops.logical_not(ops.convert(array_value(x), BOOL))
+    axes = sorted_axes(value, axis)
+    return finish(ops.logical_not(reduce(ops.reduce_sum, value, axes)), axes, keepdims)
+
+
+def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return sum(Handle(ops.convert(array_value(x), BOOL)), axis=axis, keepdims=keepdims)
+
+
+def _average(value: Value, axes: Shape, correction: float = 0) -> Value:
+    count = builtins.max(math.prod(value.shape[axis] for axis in axes) - correction, 0)
+    dtype = dtype_of(value)
+    # A float16 total, or count, overflows long before the mean does.
+    wide = ops.convert(value, np.promote_types(dtype, np.float32))
+    return ops.convert(ops.divide(reduce(ops.reduce_sum, wide, axes), dtype_of(wide).type(count)), dtype)
+
+
+def mean(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    value = inexact(x)
+    axes = sorted_axes(value, axis)
+    return finish(_average(value, axes), axes, keepdims)
+
+
+def squared_size(value: Value) -> Value:
+    if dtype_of(value).kind == "c":
+        return ops.add(ops.square(ops.real(value)), ops.square(ops.imag(value)))
+    return ops.square(value)
+
+
+def _variance(x: Any, axis: Any, correction: float) -> tuple[Value, Shape]:
+    value = inexact(x)
+    axes = sorted_axes(value, axis)
+    return _average(squared_size(ops.subtract(value, _average(value, axes))), axes, correction), axes
+
+
+def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+    return finish(*_variance(x, axis, correction), keepdims)
+
+
+def std(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+    variance, axes = _variance(x, axis, correction)
+    return finish(ops.norm_root(variance), axes, keepdims)
+
+
+def _running(total: Callable[[Value, int], Value], first: int, x: Any, axis: Any, dtype: Any, initial: bool) -> Any:
+    value = _accumulated(x, dtype)
+    if axis is None and len(value.shape) != 1:
+        raise AxisError(f"Give an axis for an array of shape {tuple(value.shape)}.")
+    axis = as_axis(axis or 0, len(value.shape))
+    result = total(value, axis)
+    if initial:
+        start = ops.spread(dtype_of(value).type(first), ops.reduced_shape(value.shape, (axis,)), placement(value))
+        result = ops.concat(start, result, axis=axis)
+    return box(unshared(result) if result is value else result)
+
+
+def cumulative_sum(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    return _running(lambda value, axis: ops.running_sum(value, axis=axis), 0, x, axis, dtype, include_initial)
+
+
+def cumulative_prod(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    return _running(ops.running_product, 1, x, axis, dtype, include_initial)
+
+
+def _position(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    value = _ordered(x, primitive.name)
+    shape, axes = tuple(value.shape), sorted_axes(value, axis if axis is None else as_axis(axis, len(value.shape)))
+    _require_elements(value, axes, primitive.name)
+    flat = ops.reshaped(value, (math.prod(shape),)) if axis is None else value
+    found = primitive(flat, axis=0 if axis is None else axes[0], dtype=(placement(value) or NUMPY).default_dtype("i"))
+    return finish(ops.reshaped(found, ops.reduced_shape(shape, axes)), axes, keepdims)
+
+
+def argmax(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return _position(ops.argmax, x, axis, keepdims)
+
+
+def argmin(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return _position(ops.argmin, x, axis, keepdims)
+
+
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """Always stable."""
+    value = _ordered(x, "argsort")
+    axis, dtype = as_axis(axis, len(value.shape)), (placement(value) or NUMPY).default_dtype("i")
+    if not descending:
+        return box(ops.argsort(value, axis=axis, dtype=dtype))
+    backwards = ops.flipped(ops.argsort(ops.flipped(value, axis), axis=axis, dtype=dtype), axis)
+    return box(ops.subtract(value.shape[axis] - 1, backwards))
+
+
+def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)

@@ -1,0 +1,94 @@
+"""Every error derives from `XpgradError` and from the built-in type that users would catch."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+from numpy.linalg import LinAlgError
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def user_frame() -> FrameType | None:
+    """The innermost running frame that is not xpgrad's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> str:
+    frame = user_frame()
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+class XpgradError(Exception):
+    """The base of every error that xpgrad raises. `where` is the user's file and line."""
+
+    def __init__(self, message: str, where: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.where = user_line() if where is None else where
+
+    def __str__(self) -> str:
+        return f"{self.message} (at {self.where})" if self.where else self.message
+
+
+class ArgumentTypeError(XpgradError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class ArgumentValueError(XpgradError, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class ShapeError(XpgradError, ValueError, TypeError):
+    """Shapes do not fit. NumPy raises `ValueError` for this and JAX `TypeError`, so it is both."""
+
+
+class StructureError(XpgradError, ValueError, TypeError):
+    """Two trees that must match do not."""
+
+
+class AxisError(XpgradError, ValueError, IndexError):
+    """An axis is out of range or repeated."""
+
+
+class IndexingError(XpgradError, IndexError):
+    """An index is out of range or of a form that is not understood."""
+
+
+class SingularMatrixError(XpgradError, LinAlgError):
+    """A linear system has no single solution."""
+
+
+class BackendUnavailableError(XpgradError, RuntimeError, ImportError):
+    """A known backend is not installed, or has no such device."""
+
+
+class MixedBackendsError(XpgradError, TypeError, ValueError):
+    """One operation was given arrays of two backends or devices."""
+
+
+class UnsupportedError(XpgradError, NotImplementedError, TypeError):
+    """xpgrad or the backend cannot run this operation."""
+
+
+class ConversionError(XpgradError, TypeError):
+    """Converting a handle to a plain value would lose its derivative, batch or loop."""
+
+
+class LeakedHandleError(XpgradError, RuntimeError):
+    """A handle was used after its transform ended."""
+
+
+class MutationError(XpgradError, ValueError, RuntimeError):
+    """A write is not allowed here, or its effect cannot be known."""
+
+
+class EagerFallbackWarning(RuntimeWarning):
+    """A call to a compiled function ran op by op."""
