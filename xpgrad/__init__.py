@@ -27,9 +27,34 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Backend", "EagerFallbackWarning", "Engine", "XpgradError", "available_backends", "backend_of", "check_grads",
-    "custom_vjp", "get_backend", "grad", "jit", "jvp", "nn", "random", "register_backend", "register_engine", "scan", "seed",
-    "segment_sum", "set_backend", "stop_gradient", "synchronize", "to", "use_backend", "value_and_grad", "vjp", "vmap", "xp",
+    "Backend",
+    "EagerFallbackWarning",
+    "Engine",
+    "XpgradError",
+    "available_backends",
+    "backend_of",
+    "check_grads",
+    "custom_vjp",
+    "get_backend",
+    "grad",
+    "jit",
+    "jvp",
+    "nn",
+    "random",
+    "register_backend",
+    "register_engine",
+    "scan",
+    "seed",
+    "segment_sum",
+    "set_backend",
+    "stop_gradient",
+    "synchronize",
+    "to",
+    "use_backend",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "xp",
 ]
 
 sys.modules.update({"xpgrad.xp": xp, "xpgrad.xp.linalg": xp.linalg, "xpgrad.random": random})

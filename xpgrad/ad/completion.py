@@ -36,12 +36,17 @@ def _unit(like: Value, number: Value, *, masked: bool) -> Any:
     unit = ops.convert(live, dtype)
     if dtype.kind == "c":
         imaginary = ops.equal(ops.add(positions, size), ops.convert(number, dtype_of(positions)))
-        unit, live = ops.add(unit, ops.multiply(ops.convert(imaginary, dtype), 1j)), ops.logical_or(live, imaginary)
+        unit, live = (
+            ops.add(unit, ops.multiply(ops.convert(imaginary, dtype), 1j)),
+            ops.logical_or(live, imaginary),
+        )
     # The zeros of a unit direction are not computed ones: they must not turn an infinite slope into NaN.
     return Masked(unit, live, True) if masked else Handle(unit)
 
 
-def _columns(apply: LinearMap, domain: Sequence[Value], *, batches: bool, masked: bool = False) -> list[Value]:
+def _columns(
+    apply: LinearMap, domain: Sequence[Value], *, batches: bool, masked: bool = False
+) -> list[Value]:
     """For each result of `apply`, its values on all the unit directions of `domain`, stacked."""
     sizes = list(map(_real_size, domain))
     total, backend = sum(sizes), placement(domain[0])
@@ -54,7 +59,9 @@ def _columns(apply: LinearMap, domain: Sequence[Value], *, batches: bool, masked
         directions, start = [], 0
         for like, size in zip(domain, sizes):
             untouched = masked and not (first < start + size and start < first + count)
-            directions.append(None if untouched else _unit(like, ops.add(numbers, first - start), masked=masked))
+            directions.append(
+                None if untouched else _unit(like, ops.add(numbers, first - start), masked=masked)
+            )
             start += size
         blocks.append(list(map(trace.stacked, values_of(apply(tuple(directions))))))
         trace.alive = False
@@ -72,7 +79,9 @@ def _transposed(columns: Sequence[Value], domain: Sequence[Value], weights: Arra
         size, dtype, result = math.prod(like.shape), dtype_of(like), ops.zeros_like(like)
         for unit in (1, 1j) if dtype.kind == "c" else (1,):
             for product in products:
-                part = ops.convert(ops.reshaped(ops.slice_axis(product, 0, range(start, start + size)), like.shape), dtype)
+                part = ops.convert(
+                    ops.reshaped(ops.slice_axis(product, 0, range(start, start + size)), like.shape), dtype
+                )
                 result = ops.add(result, ops.multiply(part, unit))
             start += size
         results.append(result)
@@ -99,7 +108,9 @@ def vjp(engine: Any, f: FlatFunction, primals: Arrays, *, once: bool) -> tuple[A
         outputs, apply = engine._linearize(f, primals)
         found.append(outputs)
     # The whole Jacobian is taken now, while the cells and captured arrays are as the caller left them.
-    columns = _columns(apply, domain, batches=getattr(engine, "batches", False), masked=type(engine) is ForwardEngine)
+    columns = _columns(
+        apply, domain, batches=getattr(engine, "batches", False), masked=type(engine) is ForwardEngine
+    )
     return found[0], partial(_transposed, columns, domain)
 
 
@@ -110,7 +121,9 @@ def jvp(engine: Any, f: FlatFunction, primals: Arrays, tangents: Arrays) -> tupl
     domain = values_of(outputs)
     if getattr(engine, "nests", False):
         # A pullback is linear, so its own pullback, at any point, is the pushforward.
-        _, push = vjp(engine, lambda *weights: pullback(weights), handles(list(map(ops.zeros_like, domain))), once=True)
+        _, push = vjp(
+            engine, lambda *weights: pullback(weights), handles(list(map(ops.zeros_like, domain))), once=True
+        )
         return outputs, push(tangents)
     columns = _columns(pullback, domain, batches=False) if any(map(_real_size, domain)) else []
     return outputs, _transposed(columns, domain, tangents)

@@ -28,8 +28,13 @@ def _vjp(
 
     def pullback(cotangents: Sequence[Any]) -> list[Value]:
         # Users' rules follow the public convention, which is the conjugate of the tape's.
-        given = [ops.zeros(*spec) if t is None else ops.conjugate(masks.dense(t)) for t, spec in zip(cotangents, specs)]
-        return [None] * skipped + [None if t is None else ops.conjugate(t) for t in backward(residuals, given)]
+        given = [
+            ops.zeros(*spec) if t is None else ops.conjugate(masks.dense(t))
+            for t, spec in zip(cotangents, specs)
+        ]
+        return [None] * skipped + [
+            None if t is None else ops.conjugate(t) for t in backward(residuals, given)
+        ]
 
     return outputs, pullback
 
@@ -44,7 +49,9 @@ def _jvp(
         return [ops.zeros_like(arg) if t is None else t for t, arg in zip(pullback(cotangents), args)]
 
     try:
-        _, transpose = tape.record(linear, list(map(ops.zeros_like, outputs)), [VALUE * is_inexact(x) for x in outputs])
+        _, transpose = tape.record(
+            linear, list(map(ops.zeros_like, outputs)), [VALUE * is_inexact(x) for x in outputs]
+        )
     except ConversionError as error:
         raise ConversionError(
             f"Forward mode differentiates the backward rule of {rules.name} by its gradient argument, so that "

@@ -40,7 +40,9 @@ def _entry_points() -> dict[str, Any]:
 
 def _checked(engine: Any) -> Engine:
     if isinstance(engine, type) or not (hasattr(engine, "jvp") or hasattr(engine, "vjp")):
-        raise ArgumentTypeError(f"An engine is a name such as 'tape', or an object with jvp or vjp; not {engine!r}.")
+        raise ArgumentTypeError(
+            f"An engine is a name such as 'tape', or an object with jvp or vjp; not {engine!r}."
+        )
     return engine  # type: ignore[no-any-return]
 
 
@@ -48,7 +50,9 @@ def register_engine(engine: Engine) -> None:
     """Make `engine` selectable as `engine=engine.name`."""
     name = getattr(_checked(engine), "name", None)
     if not isinstance(name, str) or not name or (name.lower() in BUILT_IN and name.lower() in _engines):
-        raise ArgumentValueError(f"An engine needs a .name other than {', '.join(BUILT_IN)}; this one has {name!r}.")
+        raise ArgumentValueError(
+            f"An engine needs a .name other than {', '.join(BUILT_IN)}; this one has {name!r}."
+        )
     _engines[name.lower()] = engine
 
 
@@ -63,7 +67,9 @@ def resolve_engine(engine: str | Engine) -> Engine:
     if name not in _engines:
         if (entry := _entry_points().get(name)) is None:
             known = ", ".join(map(repr, engine_names()))
-            raise ArgumentValueError(f"Unknown engine {engine!r}. Use one of {known}, or add one with xg.register_engine.")
+            raise ArgumentValueError(
+                f"Unknown engine {engine!r}. Use one of {known}, or add one with xg.register_engine."
+            )
         found = entry.load()
         _engines[name] = _checked(found() if callable(found) else found)
     return _engines[name]

@@ -40,7 +40,12 @@ class TapeEngine:
         def conjugated(cotangents: Arrays, *, consume: bool = False) -> Arrays:
             # Rules transpose without conjugating. Doing so at both ends makes the gradient of |z|^2 be 2z.
             found = pullback(list(map(ops.conjugate, values_of(cotangents))), consume=consume)
-            return handles([ops.zeros(*spec) if t is None else ops.conjugate(masks.dense(t)) for t, spec in zip(found, specs)])
+            return handles(
+                [
+                    ops.zeros(*spec) if t is None else ops.conjugate(masks.dense(t))
+                    for t, spec in zip(found, specs)
+                ]
+            )
 
         return handles(outputs), conjugated
 
@@ -53,4 +58,6 @@ class ForwardEngine:
     def jvp(self, f: FlatFunction, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         given = [t if type(t) is masks.Masked or t is None else unbox(t) for t in tangents]
         outputs, found = forward.push(on_values(f), values_of(primals), given)
-        return handles(outputs), handles([ops.zeros_like(x) if t is None else masks.dense(t) for x, t in zip(outputs, found)])
+        return handles(outputs), handles(
+            [ops.zeros_like(x) if t is None else masks.dense(t) for x, t in zip(outputs, found)]
+        )

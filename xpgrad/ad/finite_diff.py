@@ -81,7 +81,10 @@ class Differences:
         self.replay.epsilon = 0.0
 
     def _at(self, directions: Sequence[Value], step: Value) -> list[Value]:
-        moved = [ops.add(x, ops.multiply(d, ops.convert(step, dtype_of(d)))) for x, d in zip(self.point, directions)]
+        moved = [
+            ops.add(x, ops.multiply(d, ops.convert(step, dtype_of(d))))
+            for x, d in zip(self.point, directions)
+        ]
         self.replay.replaying = iter(self.replay.held)
         with Frame() as frame, np.errstate(all="ignore"):
             frame.rerun = self.replay
@@ -97,14 +100,20 @@ class Differences:
         samples = [self._at(directions, ops.multiply(step, share)) for share in (1.0, -1.0, 0.5, -0.5)]
         found = []
         for far_up, far_down, up, down in zip(*samples):
-            width, real_width = (ops.convert(step, dtype) for dtype in (dtype_of(up), ops.real_dtype(dtype_of(up))))
+            width, real_width = (
+                ops.convert(step, dtype) for dtype in (dtype_of(up), ops.real_dtype(dtype_of(up)))
+            )
             coarse = ops.divide(ops.subtract(far_up, far_down), ops.multiply(width, 2))
             fine = ops.divide(ops.subtract(up, down), width)
             change = ops.divide(ops.subtract(fine, coarse), 3)
             rounding = ops.divide(ops.multiply(ops.absolute(up), 4 * self.replay.epsilon), real_width)
-            floor = ops.add(ops.multiply(rounding, 16), ops.multiply(ops.absolute(fine), self.replay.epsilon**0.5))
+            floor = ops.add(
+                ops.multiply(rounding, 16), ops.multiply(ops.absolute(fine), self.replay.epsilon**0.5)
+            )
             gap = ops.absolute(change)
-            found.append((Estimate(ops.add(fine, change), ops.add(gap, rounding)), ops.less_equal(gap, floor)))
+            found.append(
+                (Estimate(ops.add(fine, change), ops.add(gap, rounding)), ops.less_equal(gap, floor))
+            )
         return found
 
     def _step(self, directions: Sequence[Value], size: Callable[[Value], Value]) -> Value:
@@ -121,14 +130,18 @@ class Differences:
             if not self.replay.epsilon:
                 self._at(directions, np.float64(0))
             # A large element gets a step above its rounding, but not in proportion: think of sin(1e6).
-            step = self._step(directions, lambda size: ops.maximum(ops.multiply(size, self.replay.epsilon**0.2), 1))
+            step = self._step(
+                directions, lambda size: ops.maximum(ops.multiply(size, self.replay.epsilon**0.2), 1)
+            )
             best = self._rung(directions, step)
             for _ in range(_RUNGS - 1):
                 if all(_all_true_or_unknown(settled) for _, settled in best):
                     break
                 still_large = ops.less(self._step(directions, _one_for_zero), step)
                 step = ops.multiply(step, _SHRINK)
-                best = [_better(old, new, still_large) for old, new in zip(best, self._rung(directions, step))]
+                best = [
+                    _better(old, new, still_large) for old, new in zip(best, self._rung(directions, step))
+                ]
         return [estimate for estimate, _ in best]
 
 
@@ -144,13 +157,17 @@ def _convincing(estimate: Estimate) -> Value:
     return ops.less(estimate.error, ops.multiply(ops.absolute(estimate.slope), 1e-3))
 
 
-def _better(old: tuple[Estimate, Value], new: tuple[Estimate, Value], still_large: Value) -> tuple[Estimate, Value]:
+def _better(
+    old: tuple[Estimate, Value], new: tuple[Estimate, Value], still_large: Value
+) -> tuple[Estimate, Value]:
     (earlier, settled), (later, now_settled) = old, new
     # When a smaller step does worse, rounding has taken over; unless the step still dwarfs a tiny
     # input, as next to a pole.
     too_early = ops.logical_and(still_large, ops.logical_not(_convincing(earlier)))
     worse = ops.less_equal(earlier.error, later.error)
-    keep = ops.logical_or(settled, ops.logical_and(worse, ops.logical_not(ops.logical_and(too_early, _convincing(later)))))
+    keep = ops.logical_or(
+        settled, ops.logical_and(worse, ops.logical_not(ops.logical_and(too_early, _convincing(later))))
+    )
     done = ops.where(keep, ops.logical_or(settled, ops.logical_not(too_early)), now_settled)
     return Estimate(*(ops.where(keep, a, b) for a, b in zip(earlier, later))), done
 
@@ -166,7 +183,9 @@ class FiniteDiffEngine:
         outputs = differences.outputs
 
         def push(tangents: Arrays) -> Arrays:
-            return handles([ops.convert(e.slope, dtype_of(out)) for e, out in zip(differences.along(tangents), outputs)])
+            return handles(
+                [ops.convert(e.slope, dtype_of(out)) for e, out in zip(differences.along(tangents), outputs)]
+            )
 
         return handles(outputs), push
 

@@ -48,7 +48,9 @@ def _matching(given: Any, like: Value, what: str) -> Value:
         return ops.zeros_like(like)
     value = cast(given, dtype_of(like))
     if tuple(value.shape) != tuple(like.shape):
-        raise ShapeError(f"{what} has shape {tuple(value.shape)}, but belongs to an array of shape {tuple(like.shape)}.")
+        raise ShapeError(
+            f"{what} has shape {tuple(value.shape)}, but belongs to an array of shape {tuple(like.shape)}."
+        )
     return ops.spread(value, tuple(like.shape), join([placement(like) or NUMPY, placement(value)], what))
 
 
@@ -71,7 +73,11 @@ def positions(argnums: int | Sequence[int], count: int) -> tuple[int, ...]:
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False, engine: str | Engine | None = None
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    engine: str | Engine | None = None,
 ) -> Callable[..., Any]:
     """A function that returns `f`'s scalar result and its gradient with respect to `argnums`.
 
@@ -82,7 +88,9 @@ def value_and_grad(
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        call = FlatCall(f, args, kwargs, positions(argnums, len(args)), has_aux=has_aux, check=_require_scalar_loss)
+        call = FlatCall(
+            f, args, kwargs, positions(argnums, len(args)), has_aux=has_aux, check=_require_scalar_loss
+        )
         with call.frame():
             outputs, pullback = completion.vjp(chosen, call, handles(call.primals), once=True)
             call.ensure_evaluated()
@@ -99,7 +107,11 @@ def value_and_grad(
 
 
 def grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False, engine: str | Engine | None = None
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    engine: str | Engine | None = None,
 ) -> Callable[..., Any]:
     """As `value_and_grad`, returning the gradient alone, or `(gradient, aux)` with `has_aux`."""
     both = value_and_grad(f, argnums, has_aux=has_aux, engine=engine)
@@ -113,12 +125,18 @@ def grad(
 
 
 def jvp(
-    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, engine: str | Engine | None = None
+    f: Callable[..., Any],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    engine: str | Engine | None = None,
 ) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative along `tangents`, which have the structure of a gradient."""
     chosen = resolve_engine("forward" if engine is None else engine)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
-        raise ArgumentTypeError("jvp takes a tuple of primals and a tuple of tangents: xg.jvp(f, (x,), (t,)).")
+        raise ArgumentTypeError(
+            "jvp takes a tuple of primals and a tuple of tangents: xg.jvp(f, (x,), (t,))."
+        )
     call = FlatCall(f, tuple(primals), {}, range(len(primals)))
     with call.frame():
         given = call.parameters.gather(tangents, "The tangents")
@@ -133,7 +151,9 @@ def jvp(
     return answer
 
 
-def vjp(f: Callable[..., Any], *primals: Any, engine: str | Engine | None = None) -> tuple[Any, Callable[[Any], Any]]:
+def vjp(
+    f: Callable[..., Any], *primals: Any, engine: str | Engine | None = None
+) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*primals)`, and a function from a cotangent of that result to a tuple with one gradient per primal."""
     chosen = resolve_engine("tape" if engine is None else engine)
     call = FlatCall(f, primals, {}, range(len(primals)), borrow=False)

@@ -48,7 +48,11 @@ def _pack(tangents: Sequence[Any], forms: Sequence[_Form], like: Sequence[Value 
 
 def _unpack(values: Iterator[Value], forms: Sequence[_Form]) -> list[Any]:
     return [
-        None if form is _Form.ZERO else next(values) if form is _Form.DENSE else Masked(next(values), next(values), True)
+        None
+        if form is _Form.ZERO
+        else next(values)
+        if form is _Form.DENSE
+        else Masked(next(values), next(values), True)
         for form in forms
     ]
 
@@ -58,7 +62,9 @@ def _forms(tangents: Sequence[Any]) -> list[_Form]:
 
 
 # (carry, slices, carried tangents, sliced tangents) -> (carry, outputs, carried tangents, output tangents)
-_Step = Callable[[list[Value], list[Value], list[Any], list[Any]], tuple[list[Value], list[Value], list[Any], list[Any]]]
+_Step = Callable[
+    [list[Value], list[Value], list[Any], list[Any]], tuple[list[Value], list[Value], list[Any], list[Any]]
+]
 
 
 def _scan_with_tangents(
@@ -77,7 +83,9 @@ def _scan_with_tangents(
     """A scan over values and tangents, traced until the forms of the carried tangents stop widening."""
     forms, stacked_forms = _forms(carried), _forms(stacked)
     stacked_like = [t.value if type(t) is Masked else t for t in stacked if t is not None]
-    packed_xs = _pack([t for t in stacked if t is not None], [f for f in stacked_forms if f is not _Form.ZERO], stacked_like)
+    packed_xs = _pack(
+        [t for t in stacked if t is not None], [f for f in stacked_forms if f is not _Form.ZERO], stacked_like
+    )
     found: list[_Form] = []
     output_forms: list[_Form] = []
     output_count = 0
@@ -91,10 +99,16 @@ def _scan_with_tangents(
             return state, []
         output_forms, output_count = _forms(output_tangents), len(outputs)
         like = [_NO_ARRAY if t is None else t.value if type(t) is Masked else t for t in output_tangents]
-        return [*new, *_pack(new_tangents, forms, carried_like)], [*outputs, *_pack(output_tangents, output_forms, like)]
+        return [*new, *_pack(new_tangents, forms, carried_like)], [
+            *outputs,
+            *_pack(output_tangents, output_forms, like),
+        ]
 
     while True:
-        variables = [*carry_vars, *_packed_vars(forms, carried_like)], [*slice_vars, *map(slice_var, packed_xs)]
+        variables = (
+            [*carry_vars, *_packed_vars(forms, carried_like)],
+            [*slice_vars, *map(slice_var, packed_xs)],
+        )
         loop, captured = stage_loop(packed_step, *variables, length=length, reverse=reverse)
         if found == forms:
             break
@@ -115,18 +129,31 @@ def _packed_vars(forms: Sequence[_Form], like: Sequence[Var]) -> list[Var]:
     ]
 
 
-def _jvp(caller: Trace, args: Sequence[Value], tangents: Sequence[Any], **params: Any) -> tuple[list[Value], list[Any]]:
+def _jvp(
+    caller: Trace, args: Sequence[Value], tangents: Sequence[Any], **params: Any
+) -> tuple[list[Value], list[Any]]:
     loop = Loop(**params)
     invariants, init, xs = loop.split(args)
     fixed, carried, stacked = loop.split(tangents)
     _, carry_vars, slice_vars = loop.split(loop.body.inputs)
 
     def step(carry: list[Value], slices: list[Value], of_carry: list[Any], of_slices: list[Any]) -> Any:
-        outs, found = forward.push(loop.body.run, [*invariants, *carry, *slices], [*fixed, *of_carry, *of_slices])
+        outs, found = forward.push(
+            loop.body.run, [*invariants, *carry, *slices], [*fixed, *of_carry, *of_slices]
+        )
         return outs[: loop.carried], outs[loop.carried :], found[: loop.carried], found[loop.carried :]
 
     last, ys, of_last, of_ys = _scan_with_tangents(
-        step, init, carry_vars, xs, slice_vars, carried, carry_vars, stacked, length=loop.length, reverse=loop.reverse
+        step,
+        init,
+        carry_vars,
+        xs,
+        slice_vars,
+        carried,
+        carry_vars,
+        stacked,
+        length=loop.length,
+        reverse=loop.reverse,
     )
     return [*last, *ys], [*of_last, *of_ys]
 
@@ -135,12 +162,16 @@ def _dependents(body: Graph, varying: Sequence[bool]) -> list[bool]:
     """Which outputs may carry a derivative, given which inputs do."""
     reached = {var for var, flag in zip(body.inputs, varying) if flag}
     for node in body.nodes:
-        if node.primitive.differentiable and any(type(atom) is Var and atom in reached for atom in node.inputs):
+        if node.primitive.differentiable and any(
+            type(atom) is Var and atom in reached for atom in node.inputs
+        ):
             reached.update(filter(is_inexact, node.outputs))
     return [type(atom) is Var and atom in reached for atom in body.outputs]
 
 
-def _vjp(caller: Trace, args: Sequence[Value], needs: Sequence[int], **params: Any) -> tuple[list[Value], Any]:
+def _vjp(
+    caller: Trace, args: Sequence[Value], needs: Sequence[int], **params: Any
+) -> tuple[list[Value], Any]:
     loop = Loop(**params)
     invariants, _, xs = loop.split(args)
     fixed_needs, init_needs, xs_needs = loop.split(needs)
@@ -159,13 +190,18 @@ def _vjp(caller: Trace, args: Sequence[Value], needs: Sequence[int], **params: A
 
     def step(_: list[Value], slices: list[Value], totals: list[Any], of_ys: list[Any]) -> Any:
         _, pullback = tape.record(loop.body.run, [*invariants, *slices], body_needs)
-        of_fixed, of_carry, of_slices = loop.split(pullback([*totals[loop.invariants :], *of_ys], consume=True))
+        of_fixed, of_carry, of_slices = loop.split(
+            pullback([*totals[loop.invariants :], *of_ys], consume=True)
+        )
         of_fixed = [t if need == VALUE_AND_MASK else masks.dense(t) for t, need in zip(of_fixed, fixed_needs)]
         return [], [], [*map(masks.plus, totals[: loop.invariants], of_fixed), *of_carry], of_slices
 
     def pullback(cotangents: Sequence[Any]) -> list[Any]:
         # A total that needs no mask starts as plain zeros, so that it does not carry one.
-        totals = [ops.zeros_like(x) if need and need != VALUE_AND_MASK else None for x, need in zip(invariants, fixed_needs)]
+        totals = [
+            ops.zeros_like(x) if need and need != VALUE_AND_MASK else None
+            for x, need in zip(invariants, fixed_needs)
+        ]
         of_last = [t if flag else None for t, flag in zip(cotangents, varying)]
         _, _, carried, of_xs = _scan_with_tangents(
             step,

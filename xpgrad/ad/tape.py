@@ -110,7 +110,9 @@ class Tape(Trace):
         self.entries.append((slots if primitive.multiple else slots[0], parents, pullback, None, None))
         return results if primitive.multiple else results[0]
 
-    def backward(self, seeds: Sequence[tuple[int, Any]], wanted: Sequence[int], *, consume: bool) -> list[Any]:
+    def backward(
+        self, seeds: Sequence[tuple[int, Any]], wanted: Sequence[int], *, consume: bool
+    ) -> list[Any]:
         """The cotangents (None if zero) of the slots `wanted`. With `consume`, entries are freed on the way."""
         totals: dict[int, Any] = {}
         entries = self.entries if consume else list(self.entries)
@@ -148,7 +150,9 @@ class Tape(Trace):
             return term
         return masks.unbroadcast(term, fit.shape, keep_mask=parent not in self.maskless)
 
-    def _pull(self, totals: dict[int, Any], slots: Any, parents: Sequence[Any], pullback: Callable[..., Any]) -> None:
+    def _pull(
+        self, totals: dict[int, Any], slots: Any, parents: Sequence[Any], pullback: Callable[..., Any]
+    ) -> None:
         if type(slots) is list:
             t = [None if slot is None else _finished(totals.pop(slot, None)) for slot in slots]
             if all(part is None for part in t):
@@ -180,7 +184,9 @@ def record(
 ) -> tuple[list[Value], Callable[..., list[Any]]]:
     """Run `function` on a new tape. The pullback gives None for zero, and for the inputs not in `needs`."""
     tape = Tape()
-    inputs = [tape.input(x, keep_mask=need == VALUE_AND_MASK) if need else x for x, need in zip(primals, needs)]
+    inputs = [
+        tape.input(x, keep_mask=need == VALUE_AND_MASK) if need else x for x, need in zip(primals, needs)
+    ]
     wanted = [x.slot if need else -1 for x, need in zip(inputs, needs)]
     try:
         outputs = list(map(check_alive, function(inputs)))

@@ -71,7 +71,9 @@ class Backend:
         device = self.find_device(suffix)
         if device is None:
             known = ", ".join(f"'{self.name}:{self.device_label(d)}'" for d in self.devices())
-            raise BackendUnavailableError(f"Backend '{self.name}' has no device '{suffix}'. Use one of {known}.")
+            raise BackendUnavailableError(
+                f"Backend '{self.name}' has no device '{suffix}'. Use one of {known}."
+            )
         return self.on(device)
 
     def on(self, device: Any) -> Backend:
@@ -126,7 +128,9 @@ class Backend:
 
     def from_numpy(self, array: Any) -> Array:
         """A copy of a NumPy array or scalar on this device."""
-        return self.xp.asarray(np.array(array, order="C"), dtype=self.native_dtype(array.dtype), device=self.device)
+        return self.xp.asarray(
+            np.array(array, order="C"), dtype=self.native_dtype(array.dtype), device=self.device
+        )
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         """A copy on the host."""

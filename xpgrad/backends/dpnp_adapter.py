@@ -65,7 +65,8 @@ class DpnpBackend(DeviceBackend):
         # `usm_data` is the whole allocation, whatever a view's offset.
         first, second = (array.get_array().usm_data for array in (a, b))
         return bool(
-            first._pointer < second._pointer + second.nbytes and second._pointer < first._pointer + first.nbytes
+            first._pointer < second._pointer + second.nbytes
+            and second._pointer < first._pointer + first.nbytes
         )
 
     def is_writable(self, array: Array) -> bool:

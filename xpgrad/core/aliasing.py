@@ -184,7 +184,9 @@ class ReadOnly:
         self.what = what
 
     def write(self, parent: Value, new: Value) -> Value:
-        raise MutationError(f"The result of {self.what} is read-only. Copy it first, with xp.asarray(x, copy=True).")
+        raise MutationError(
+            f"The result of {self.what} is read-only. Copy it first, with xp.asarray(x, copy=True)."
+        )
 
     def layout(self, parent: Layout) -> Layout | None:
         return None

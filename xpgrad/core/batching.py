@@ -47,5 +47,7 @@ class Batching(Trace):
         batched = [self.owns(arg) for arg in args]
         stacked = [arg.primal if flag else arg for arg, flag in zip(args, batched)]
         # A rule that calls users' functions again needs the trace that their closures belong to.
-        out = primitive.batch(stacked, batched, self if isinstance(primitive, HigherOrder) else self.size, **params)
+        out = primitive.batch(
+            stacked, batched, self if isinstance(primitive, HigherOrder) else self.size, **params
+        )
         return self.wrap(*out) if primitive.multiple else Batched(self, out)

@@ -20,8 +20,7 @@ from xpgrad.core.operands import is_array, is_plain_array, note_layout, plain, u
 from xpgrad.core.values import HOST_SCALARS, Value, check_alive, placement
 
 OVERLAP = (
-    "This argument shares memory with another that the function has written to. "
-    "Pass a copy of one of them."
+    "This argument shares memory with another that the function has written to. Pass a copy of one of them."
 )
 
 
@@ -59,15 +58,21 @@ class Arguments:
         self.borrow = borrow
         self._given: list[tuple[Any, weakref.ref[Handle]]] = []
 
-    def box(self, source: Any, value: Value) -> Handle:
-        """A new handle on `value`, which stands for the caller's `source`."""
+    def box(self, source: Any, value: Value, *, alone: bool = False) -> Handle:
+        """A new handle on `value`, which stands for the caller's `source`. With `alone`, it overlaps nothing."""
         if type(source) is Handle and not aliasing.is_scalar(source):
             link = source._link
-            contiguous = link.contiguous if type(link) is Origin else link is None and aliasing.results_are_contiguous()
+            contiguous = (
+                link.contiguous
+                if type(link) is Origin
+                else link is None and aliasing.results_are_contiguous()
+            )
         elif is_plain_array(source):
             contiguous = note_layout(source, self.frame)
         else:
             return Handle(value)
+        if alone:
+            return Handle(value, Origin(contiguous=contiguous))
         on_write = partial(_spoil_overlapping, self._given, len(self._given), [])
         handle = Handle(value, Origin(contiguous=contiguous, on_write=on_write))
         self._given.append((source, weakref.ref(handle)))
@@ -86,11 +91,17 @@ class Arguments:
         return tree if all(a is b for a, b in zip(leaves, boxed)) else structure.unflatten(boxed)
 
 
-def _spoil_overlapping(given: list[tuple[Any, weakref.ref[Handle]]], written: int, done: list[bool], _: Value) -> None:
+def _spoil_overlapping(
+    given: list[tuple[Any, weakref.ref[Handle]]], written: int, done: list[bool], _: Value
+) -> None:
     if not done:
         done.append(True)
         for number, (source, reference) in enumerate(given):
-            if number != written and (other := reference()) is not None and may_overlap(given[written][0], source):
+            if (
+                number != written
+                and (other := reference()) is not None
+                and may_overlap(given[written][0], source)
+            ):
                 aliasing.spoil(other, OVERLAP)
 
 

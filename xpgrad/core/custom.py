@@ -62,13 +62,17 @@ class _Template:
 class _Call:
     """One call to a custom function, as `Rules` on flat values."""
 
-    def __init__(self, owner: custom_vjp, fixed: dict[int, Any], arguments: _Template, backend: Backend | None) -> None:
+    def __init__(
+        self, owner: custom_vjp, fixed: dict[int, Any], arguments: _Template, backend: Backend | None
+    ) -> None:
         self.owner = owner
         self.fixed = fixed
         self.arguments = arguments
         self.backend = backend
 
-    def _invoke(self, function: Callable[..., Any], values: Sequence[Value], read: Callable[[Any], Any]) -> Any:
+    def _invoke(
+        self, function: Callable[..., Any], values: Sequence[Value], read: Callable[[Any], Any]
+    ) -> Any:
         with Frame(self.backend) as frame:
             args = list(self.arguments.fill(values))
             for number in sorted(self.fixed):
@@ -86,11 +90,15 @@ class _Call:
 
     def forward(self, values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
         if self.owner.rules is None:
-            raise ArgumentTypeError(f"{self.owner.name} has no derivative yet. Call {self.owner.name}.defvjp(fwd, bwd).")
+            raise ArgumentTypeError(
+                f"{self.owner.name} has no derivative yet. Call {self.owner.name}.defvjp(fwd, bwd)."
+            )
 
         def read(result: Any) -> Any:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
-                raise StructureError(f"The forward rule of {self.owner.name} must return (output, residuals).")
+                raise StructureError(
+                    f"The forward rule of {self.owner.name} must return (output, residuals)."
+                )
             return self._outputs(result[0]), *_Template.split(result[1])
 
         outputs, template, residuals = self._invoke(self.owner.rules[0], values, read)
@@ -104,16 +112,26 @@ class _Call:
         name, parts = self.owner.name, self.arguments.structure.children()
         with Frame(self.backend):
             fixed = [self.fixed[number] for number in sorted(self.fixed)]
-            found = self.owner.rules[1](*fixed, template.fill(residuals), self.out_structure.unflatten(map(Handle, cotangents)))
+            found = self.owner.rules[1](
+                *fixed, template.fill(residuals), self.out_structure.unflatten(map(Handle, cotangents))
+            )
             if not isinstance(found, (tuple, list)) or len(found) != len(parts):
-                raise StructureError(f"The backward rule of {name} must return a tuple with one entry for each of {len(parts)} arguments.")
+                raise StructureError(
+                    f"The backward rule of {name} must return a tuple with one entry for each of {len(parts)} arguments."
+                )
             leaves: list[Any] = []
             for part, entry in zip(parts, found):
-                leaves += [None] * part.num_leaves if entry is None else trees.flatten_like(part, entry, f"A gradient from {name}")
+                leaves += (
+                    [None] * part.num_leaves
+                    if entry is None
+                    else trees.flatten_like(part, entry, f"A gradient from {name}")
+                )
             values = [None if leaves[n] is None else array_value(leaves[n]) for n in self.arguments.positions]
         for value, spec in zip(values, specs):
             if value is not None and spec.dtype.kind in "fc" and tuple(value.shape) != spec.shape:
-                raise ShapeError(f"The backward rule of {name} gave shape {tuple(value.shape)} for an argument of shape {spec.shape}.")
+                raise ShapeError(
+                    f"The backward rule of {name} gave shape {tuple(value.shape)} for an argument of shape {spec.shape}."
+                )
         return [
             None if value is None or spec.dtype.kind not in "fc" else ops.convert(value, spec.dtype)
             for value, spec in zip(values, specs)
@@ -146,9 +164,13 @@ class custom_vjp:
         bound = inspect.signature(self.function).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
-            raise ArgumentTypeError(f"custom_vjp takes no keyword-only arguments, and {self.name} has {list(bound.kwargs)}.")
+            raise ArgumentTypeError(
+                f"custom_vjp takes no keyword-only arguments, and {self.name} has {list(bound.kwargs)}."
+            )
         fixed = {number % len(bound.args): bound.args[number] for number in self.nondiff_argnums}
         arguments, values = _Template.split(tuple(arg for n, arg in enumerate(bound.args) if n not in fixed))
         call = _Call(self, fixed, arguments, backend_among(map(Handle, values)))
-        outputs = custom_call(*values, rules=Rules(self.name, len(values), call.primal, call.forward), body=None)
+        outputs = custom_call(
+            *values, rules=Rules(self.name, len(values), call.primal, call.forward), body=None
+        )
         return call.out_structure.unflatten(map(Handle, outputs))

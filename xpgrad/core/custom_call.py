@@ -86,7 +86,9 @@ class _CustomCall(HigherOrder):
         return [var_like(atom).backend for atom in params["body"].outputs]
 
 
-def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, *, rules: Rules, body: Graph | None) -> Any:
+def _batch(
+    args: Sequence[Value], batched: Sequence[bool], outer: Batching, *, rules: Rules, body: Graph | None
+) -> Any:
     def trace_for(values: Sequence[Value]) -> Batching:
         # The running trace if that keeps traces in order, so that closures over it still work.
         newest = newest_trace(values)
@@ -107,7 +109,10 @@ def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, *, r
             found = backward(trace.wrap(residuals, varying), trace.wrap(cotangents, [True] * len(cotangents)))
             stacked = [None if t is None else trace.stacked(t) for t in found]
             flags = batched[len(batched) - rules.arity :]
-            return [t if t is None or flag else ops.sum_to(t, tuple(t.shape[1:])) for t, flag in zip(stacked, flags)]
+            return [
+                t if t is None or flag else ops.sum_to(t, tuple(t.shape[1:]))
+                for t, flag in zip(stacked, flags)
+            ]
 
         kept = [value.primal if flag else value for value, flag in zip(residuals, varying)]
         return list(map(trace.stacked, outputs)), kept, backward_for_all

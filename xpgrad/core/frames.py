@@ -45,7 +45,18 @@ class Shared:
 class Frame:
     """A `with` block in which arrays are handles and cell writes are held back."""
 
-    __slots__ = ("_token", "backend", "cells", "id", "parent", "rerun", "shared", "stage", "static_shapes", "writes")
+    __slots__ = (
+        "_token",
+        "backend",
+        "cells",
+        "id",
+        "parent",
+        "rerun",
+        "shared",
+        "stage",
+        "static_shapes",
+        "writes",
+    )
 
     def __init__(self, backend: Backend | None = None) -> None:
         self.id = tick()

@@ -36,7 +36,9 @@ class Node(NamedTuple):
 
     def run(self, args: Sequence[Value], *, plain: bool) -> Sequence[Value]:
         try:
-            out = self.primitive.evaluate(args, self.params) if plain else self.primitive(*args, **self.params)
+            out = (
+                self.primitive.evaluate(args, self.params) if plain else self.primitive(*args, **self.params)
+            )
         except XpgradError as error:
             if "body" not in self.params:
                 error.where = self.where or error.where

@@ -60,7 +60,9 @@ class ArrayLike(TakesOperators):
     def _scalar(self, kind: type) -> Any:
         value = self._read()
         if self.size != 1:
-            raise ShapeError(f"Only one element can become a Python {kind.__name__}; the shape is {self.shape}.")
+            raise ShapeError(
+                f"Only one element can become a Python {kind.__name__}; the shape is {self.shape}."
+            )
         return kind(concrete(ops.reshaped(value, ()), kind))
 
     def __bool__(self) -> bool:

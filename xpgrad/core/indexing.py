@@ -64,7 +64,9 @@ class Gather:
         return ops.permuted(ops.take(self._as_rows(parent), self.ids), self.placed)
 
     def write(self, parent: Value, new: Value) -> Value:
-        rows = ops.scatter_set(self._as_rows(parent), ops.permuted(new, ops.inverse_order(self.placed)), self.ids)
+        rows = ops.scatter_set(
+            self._as_rows(parent), ops.permuted(new, ops.inverse_order(self.placed)), self.ids
+        )
         moved = ops.reshaped(rows, [self.basic.shape[axis] for axis in self.order])
         return self.basic.write(parent, ops.permuted(moved, ops.inverse_order(self.order)))
 
@@ -157,7 +159,9 @@ def selection(items: list[Any], shape: Shape, backend: Backend) -> Basic | Gathe
             elif tuple(item.shape) == covered:
                 indices.append(_positions_of(item, backend))
             else:
-                raise IndexingError(f"A mask of shape {tuple(item.shape)} does not fit axes of shape {covered}.")
+                raise IndexingError(
+                    f"A mask of shape {tuple(item.shape)} does not fit axes of shape {covered}."
+                )
             at += map(range, covered)
             axes.append(len(sizes))
             sizes.append(math.prod(covered))

@@ -52,7 +52,9 @@ def _run(*operands: Value, **params: Any) -> list[Value]:
 def _shapes(*operands: Value, **params: Any) -> list[Spec]:
     loop = Loop(**params)
     specs = [spec_of(atom) for atom in loop.body.outputs]
-    return specs[: loop.carried] + [Spec((loop.length, *shape), dtype) for shape, dtype in specs[loop.carried :]]
+    return specs[: loop.carried] + [
+        Spec((loop.length, *shape), dtype) for shape, dtype in specs[loop.carried :]
+    ]
 
 
 def slice_var(stacked: Value) -> Var:
@@ -93,12 +95,16 @@ def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, **pa
 
     def step(carry: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         trace = Batching(outer.size, outer.backend)
-        outputs = loop.body.run(trace.wrap([*invariants, *carry, *slices], [*fixed_flags, *carry_flags, *xs_flags]))
+        outputs = loop.body.run(
+            trace.wrap([*invariants, *carry, *slices], [*fixed_flags, *carry_flags, *xs_flags])
+        )
         found[:] = map(trace.owns, outputs)
         found[: loop.carried] = [new or old for new, old in zip(found, carry_flags)]
         outputs = [trace.stacked(output) if flag else output for output, flag in zip(outputs, found)]
         # A carry that has just become batched does not fit yet; this recording will be made again.
-        return (outputs[: loop.carried] if found[: loop.carried] == carry_flags else carry), outputs[loop.carried :]
+        return (outputs[: loop.carried] if found[: loop.carried] == carry_flags else carry), outputs[
+            loop.carried :
+        ]
 
     while True:
         variables = widened(carry_vars, carry_flags), widened(slice_vars, xs_flags)
@@ -108,7 +114,10 @@ def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, **pa
         init = [outer.stacked(x) if now and not was else x for x, now, was in zip(init, found, carry_flags)]
         carry_flags = found[: loop.carried]
     results = new.run([*captured, *init, *xs])
-    stacks = [ops.move_axis(y, 1, 0) if flag else y for y, flag in zip(results[loop.carried :], found[loop.carried :])]
+    stacks = [
+        ops.move_axis(y, 1, 0) if flag else y
+        for y, flag in zip(results[loop.carried :], found[loop.carried :])
+    ]
     return [*results[: loop.carried], *stacks], found
 
 

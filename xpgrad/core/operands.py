@@ -60,7 +60,9 @@ def plain(array: Any) -> Value:
     if array.dtype not in NUMPY.dtypes:
         native = array.dtype.newbyteorder("=")
         if native not in NUMPY.dtypes:
-            raise ArgumentTypeError(f"Arrays of dtype {array.dtype} are not supported. Convert to a numeric dtype.")
+            raise ArgumentTypeError(
+                f"Arrays of dtype {array.dtype} are not supported. Convert to a numeric dtype."
+            )
         array = array.astype(native)
     return array
 
@@ -89,7 +91,11 @@ def snapshot(array: Value, frame: Frame) -> Value:
         return backend.copy(array)
     # One constant however often it is used, as long as it has not changed.
     earlier = shared.snapshots.get(id(array))
-    if earlier is None or (earlier.shape, earlier.dtype, earlier.tobytes()) != (array.shape, array.dtype, array.tobytes()):
+    if earlier is None or (earlier.shape, earlier.dtype, earlier.tobytes()) != (
+        array.shape,
+        array.dtype,
+        array.tobytes(),
+    ):
         earlier = shared.snapshots[id(array)] = backend.copy(array)
     return earlier
 
@@ -132,7 +138,10 @@ def _holds_arrays(x: Any) -> bool:
 
 def from_sequence(data: Any, dtype: DType | None, backend: Backend | None) -> Value:
     if _holds_arrays(data):
-        parts = [part if not isinstance(part, (list, tuple)) else box(from_sequence(part, dtype, backend)) for part in data]
+        parts = [
+            part if not isinstance(part, (list, tuple)) else box(from_sequence(part, dtype, backend))
+            for part in data
+        ]
         values = promote(*parts)[0] if dtype is None else [cast(part, dtype) for part in parts]
         values = together(values, "asarray", backend)
         if len({tuple(value.shape) for value in values}) > 1:
@@ -158,7 +167,11 @@ def array_value(x: Any) -> Value:
 
 def place_number(scalar: Value, backend: Backend) -> Value:
     dtype = dtype_of(scalar)
-    return ops.spread(ops.convert(scalar, dtype if dtype in backend.dtypes else backend.default_dtype(dtype.kind)), (), backend)
+    return ops.spread(
+        ops.convert(scalar, dtype if dtype in backend.dtypes else backend.default_dtype(dtype.kind)),
+        (),
+        backend,
+    )
 
 
 def together(values: Sequence[Value], what: str, fallback: Backend | None = None) -> list[Value]:
@@ -175,7 +188,13 @@ def cast(x: Any, dtype: DType) -> Value:
     source = dtype_of(value)
     if source.kind == "c" and dtype.kind not in "cb":
         raise ArgumentTypeError(f"Converting {source} to {dtype} would drop the imaginary part. Use xp.real.")
-    if source != dtype and type(x) is Handle and not is_weak(x) and source.kind in "fc" and dtype.kind in "fc":
+    if (
+        source != dtype
+        and type(x) is Handle
+        and not is_weak(x)
+        and source.kind in "fc"
+        and dtype.kind in "fc"
+    ):
         frame = current_frame()
         if frame is not None and frame.rerun is not None:
             frame.rerun.narrowed(dtype)
@@ -200,7 +219,9 @@ def promote(*operands: Any, inexact: bool = False) -> tuple[list[Value], DType]:
         backend = join(map(placement, values), "This operation")
         if backend is not None and dtype not in backend.dtypes:
             dtype = backend.default_dtype(dtype.kind)
-    return [host_scalar(v, dtype) if type(v) in PYTHON_SCALARS else ops.convert(v, dtype) for v in values], dtype
+    return [
+        host_scalar(v, dtype) if type(v) in PYTHON_SCALARS else ops.convert(v, dtype) for v in values
+    ], dtype
 
 
 def box(value: Value) -> Any:

@@ -78,11 +78,15 @@ class Primitive:
     def place_scalars(self, backend: Backend, args: Sequence[Value]) -> Sequence[Value]:
         return [backend.from_numpy(arg) if type(arg) in HOST_SCALARS else arg for arg in args]
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         """The result and its tangent. A tangent is a value, a `Masked` one, or None for zero."""
         raise NotImplementedError
 
-    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
         """The result, and a function from its cotangent to the operands' that keeps only what it uses.
 
         Complex cotangents are plain transposes here. The tape conjugates at its two ends.
@@ -101,8 +105,12 @@ class HigherOrder(Primitive):
     def evaluate(self, args: Sequence[Value], params: Params) -> Any:
         return self.impl(*args, **params)
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         return self.jvp_rule(trace, args, tangents, **params)
 
-    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
         return self.vjp_rule(trace, args, needs, **params)

@@ -30,7 +30,9 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 def _halves(block: Value) -> tuple[Value, Value]:
-    return ops.convert(ops.bitwise_and(block, _LOW_HALF), _WORD), ops.convert(ops.shift_right(block, 32), _WORD)
+    return ops.convert(ops.bitwise_and(block, _LOW_HALF), _WORD), ops.convert(
+        ops.shift_right(block, 32), _WORD
+    )
 
 
 def threefry(key: Value, counter: Value) -> Value:
@@ -52,7 +54,9 @@ def _high_product(a: Value, b: int) -> Value:
     b_low, b_high = b & _LOW_HALF, b >> 32
     first = ops.add(ops.multiply(a_high, b_low), ops.shift_right(ops.multiply(a_low, b_low), 32))
     second = ops.add(ops.multiply(a_low, b_high), ops.bitwise_and(first, _LOW_HALF))
-    return ops.add(ops.multiply(a_high, b_high), ops.add(ops.shift_right(first, 32), ops.shift_right(second, 32)))
+    return ops.add(
+        ops.multiply(a_high, b_high), ops.add(ops.shift_right(first, 32), ops.shift_right(second, 32))
+    )
 
 
 def _unit(blocks: Value, dtype: DType) -> Value:
@@ -101,7 +105,9 @@ class Generator(Stateful):
     def _events(self, shape: Shape, probability: float, backend: Backend | None = None) -> Value:
         if not 0 <= probability <= 1:
             raise ArgumentValueError(f"A probability lies between 0 and 1; got {probability}.")
-        return ops.less(ops.shift_right(self._blocks(shape, backend), 11), math.ceil(float(probability) * 2**53))
+        return ops.less(
+            ops.shift_right(self._blocks(shape, backend), 11), math.ceil(float(probability) * 2**53)
+        )
 
     def bits(self, shape: Any = ()) -> Any:
         """Uniform uint64."""
@@ -131,7 +137,9 @@ class Generator(Stateful):
         """Uniform on `low` to `high - 1`. Each scales a 128-bit fraction, so the bias is below 2**-64."""
         dtype, low, high = as_dtype(dtype), operator.index(low), operator.index(high)
         if dtype.kind not in "iu" or not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1:
-            raise ArgumentValueError(f"There are no integers of {dtype} from {low} up to {high}, or they do not fit.")
+            raise ArgumentValueError(
+                f"There are no integers of {dtype} from {low} up to {high}, or they do not fit."
+            )
         offset, finer = self._pairs(as_shape(shape))
         if (span := high - low) < 2**64:
             remainder = ops.multiply(offset, span)

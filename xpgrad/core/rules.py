@@ -111,7 +111,9 @@ class Elementwise(Primitive):
         self._shape(*args)
         return super().evaluate(args, params)
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         out = self(*args)
         if not is_inexact(out):
             return out, None
@@ -185,7 +187,9 @@ class Linear(Primitive):
         self.arity = arity
         self.drops = drops
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         linear = args[: self.arity]
         indices, pairs = args[len(linear) :], list(zip(tangents, linear))
         values = [ops.zeros_like(arg) if t is None else masks.dense(t) for t, arg in pairs]
@@ -196,7 +200,9 @@ class Linear(Primitive):
             tangent = masks.Masked(tangent, live, True)
         return self(*args, **params), tangent
 
-    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
         specs = [spec_of(arg) for arg in args[: self.arity]]
         operands = [*specs, *args[len(specs) :]]
 
@@ -234,13 +240,17 @@ class Reduction(Primitive):
     def _sloped(self, t: Any, *kept: Any) -> Any:
         return masks.through(self.slope, t, kept) if type(t) is masks.Masked else self.slope(t, *kept)
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         out = self(*args, **params)
         with np.errstate(all="ignore"):
             term = self._sloped(tangents[0], args[0], out, params["axes"])
             return out, masks.unbroadcast(term, out.shape, keep_mask=True)
 
-    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
         out = self(*args, **params)
         return out, lambda t: [self._sloped(t, args[0], out, params["axes"])]
 
@@ -259,7 +269,9 @@ class Smooth(Primitive):
         self.push = [(rule, kept_by(rule, operands)) for rule in push]
         self.pull = [(rule, kept_by(rule, operands)) for rule in pull]
 
-    def jvp(self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params) -> tuple[Any, Any]:
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
         out = self(*args, **params)
         values = (*args, out)
         with np.errstate(all="ignore"):
@@ -272,7 +284,9 @@ class Smooth(Primitive):
                 return out, [_total(column) for column in zip(*terms)]
             return out, _total(terms)
 
-    def vjp(self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params) -> tuple[Any, Pullback]:
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
         out = self(*args, **params)
         values = (*args, out)
         wanted = [

@@ -55,7 +55,9 @@ def _require_same(old: Value, new: Value, what: str) -> Value:
 class _Scan:
     """One call. `numbers` marks the parts of the carry that are still Python scalars, as in a Python loop."""
 
-    def __init__(self, f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int | None) -> None:
+    def __init__(
+        self, f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int | None
+    ) -> None:
         self.f = f
         carry, self.carry_structure = trees.flatten(init)
         sequences, self.xs_structure = trees.flatten(xs)
@@ -66,18 +68,26 @@ class _Scan:
         if None in lengths or len(lengths) != 1 or (length or 0) < 0:
             shapes = [tuple(x.shape) for x in self.xs]
             error = ShapeError if shapes else ArgumentValueError
-            raise error(f"scan needs one number of steps, from the first axis of xs or from length=; got shapes {shapes} and length={length}.")
+            raise error(
+                f"scan needs one number of steps, from the first axis of xs or from length=; got shapes {shapes} and length={length}."
+            )
         self.length: int = lengths.pop()  # type: ignore[assignment]
 
-    def step(self, carry: Sequence[Value], slices: Sequence[Value]) -> tuple[list[Value], list[bool], list[Value]]:
+    def step(
+        self, carry: Sequence[Value], slices: Sequence[Value]
+    ) -> tuple[list[Value], list[bool], list[Value]]:
         """The new carry, which parts of it are Python scalars, and the outputs."""
         boxed = [weak(value) if number else Handle(value) for value, number in zip(carry, self.numbers)]
-        result = self.f(self.carry_structure.unflatten(boxed), self.xs_structure.unflatten(map(Handle, slices)))
+        result = self.f(
+            self.carry_structure.unflatten(boxed), self.xs_structure.unflatten(map(Handle, slices))
+        )
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise StructureError("scan: the body must return a pair (carry, output). The output may be None.")
         new = trees.flatten_like(self.carry_structure, result[0], "scan: the carry that the body returns")
         if any(isinstance(part, (tuple, list, dict)) or part is None for part in new):
-            raise StructureError(f"scan: the body must return a carry of the structure {trees.show(self.carry_structure)}.")
+            raise StructureError(
+                f"scan: the body must return a carry of the structure {trees.show(self.carry_structure)}."
+            )
         outputs, self.ys_structure = trees.flatten(result[1])
         backend = ambient_backend()
         values = [ops.spread(y, y.shape, placement(y) or backend) for y in map(array_value, outputs)]
@@ -125,7 +135,9 @@ class _Scan:
         body, captured, read, written = recorded
         count = len(self.carry)
         loop = Loop(body, len(captured) + len(read), count + len(written), self.length, reverse)
-        results = loop.run([*captured, *map(outer.read, read), *self.carry, *map(outer.read, written), *self.xs])
+        results = loop.run(
+            [*captured, *map(outer.read, read), *self.carry, *map(outer.read, written), *self.xs]
+        )
         for cell, value in zip(written, results[count:]):
             cell._write(value)
         return results[:count] + results[loop.carried :]
@@ -134,7 +146,9 @@ class _Scan:
         """A Python loop, for an engine that must see every step's values."""
         rows = []
         for position in range(self.length)[:: -1 if reverse else 1]:
-            self.carry, self.numbers, ys = self.step(self.carry, [ops.slice_axis(x, 0, position) for x in self.xs])
+            self.carry, self.numbers, ys = self.step(
+                self.carry, [ops.slice_axis(x, 0, position) for x in self.xs]
+            )
             rows.append(ys)
         return [*self.carry, *(ops.stack(column[:: -1 if reverse else 1]) for column in zip(*rows))]
 

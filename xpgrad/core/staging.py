@@ -58,6 +58,9 @@ class Staging(Trace):
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Value, Var]] = {}
 
+    def user_line(self) -> str:
+        return user_line()
+
     def input(self, like: Value | Var) -> Staged:
         return Staged(self, var_like(like))
 
@@ -81,8 +84,10 @@ class Staging(Trace):
             outputs = tuple([Var(*spec, own) for spec, own in zip(specs, backend)])  # type: ignore[call-arg]
         else:
             specs = specs if primitive.multiple else [specs]
-            outputs = tuple([Var(shape, dtype, backend or (NUMPY if shape else None)) for shape, dtype in specs])
-        self.nodes.append(Node(primitive, inputs, params, outputs, user_line()))
+            outputs = tuple(
+                [Var(shape, dtype, backend or (NUMPY if shape else None)) for shape, dtype in specs]
+            )
+        self.nodes.append(Node(primitive, inputs, params, outputs, self.user_line()))
         return [Staged(self, var) for var in outputs] if primitive.multiple else Staged(self, outputs[0])
 
     def graph(self, inputs: Sequence[Staged], outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:

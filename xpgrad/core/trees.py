@@ -48,7 +48,10 @@ def _register_dataclass(kind: type) -> None:
     with _lock:
         if kind not in _registered:
             _optree()[0].register_pytree_node(
-                kind, lambda node: ([getattr(node, name) for name in names], None, names), rebuild, namespace=_NAMESPACE
+                kind,
+                lambda node: ([getattr(node, name) for name in names], None, names),
+                rebuild,
+                namespace=_NAMESPACE,
             )
             _registered.add(kind)
 
@@ -72,7 +75,9 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     try:
         return structure.flatten_up_to(tree)
     except ValueError:
-        raise StructureError(f"{what} must have the structure {show(structure)}, not {show(flatten(tree)[1])}.") from None
+        raise StructureError(
+            f"{what} must have the structure {show(structure)}, not {show(flatten(tree)[1])}."
+        ) from None
 
 
 def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
@@ -83,7 +88,11 @@ def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
     if level is None:
         raise StructureError(f"{what} must be an integer or None for an array, not {prefix!r}.")
     parts = flatten_like(level, prefix, what)
-    return [entry for part, child in zip(parts, structure.children()) for entry in spread_prefix(part, child, what)]
+    return [
+        entry
+        for part, child in zip(parts, structure.children())
+        for entry in spread_prefix(part, child, what)
+    ]
 
 
 def paths(structure: Structure) -> list[str]:
@@ -91,4 +100,9 @@ def paths(structure: Structure) -> list[str]:
 
 
 def show(structure: Structure) -> str:
-    return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").removesuffix(f", namespace='{_NAMESPACE}'")
+    return (
+        str(structure)
+        .removeprefix("PyTreeSpec(")
+        .removesuffix(")")
+        .removesuffix(f", namespace='{_NAMESPACE}'")
+    )

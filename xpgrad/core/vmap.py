@@ -80,7 +80,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             frame.shared.mixed_layouts |= any(axes)
             arguments = Arguments(frame, borrow=frame.parent is None)
             boxed = [
-                arguments.box(leaf, Batched(trace, inputs[number])) if number in inputs else arguments.box_leaf(leaf)
+                arguments.box(leaf, Batched(trace, inputs[number]))
+                if number in inputs
+                else arguments.box_leaf(leaf)
                 for number, leaf in enumerate(leaves)
             ]
             call_args, call_kwargs = structure.unflatten(boxed)
@@ -90,12 +92,16 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 values = {
                     number: _unbatched(trace, array_value(leaf), axis)
                     for number, (leaf, axis) in enumerate(zip(outputs, wanted))
-                    if is_array(leaf) or isinstance(leaf, ArrayLike) or (type(leaf) in PYTHON_SCALARS and axis is not None)
+                    if is_array(leaf)
+                    or isinstance(leaf, ArrayLike)
+                    or (type(leaf) in PYTHON_SCALARS and axis is not None)
                 }
             finally:
                 trace.alive = False
         results = Results(leaves)
-        given = [results.give(values[number]) if number in values else leaf for number, leaf in enumerate(outputs)]
+        given = [
+            results.give(values[number]) if number in values else leaf for number, leaf in enumerate(outputs)
+        ]
         results.commit(frame.writes)
         return out_structure.unflatten(given)
 

@@ -14,13 +14,25 @@ from xpgrad.core.values import dtype_of, placement
 from xpgrad.core.xp import elementwise, statistics
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
-__all__ = ["cross_entropy", "dropout", "linear", "log_softmax", "mse_loss", "relu", "sigmoid", "softmax", "tanh"]
+__all__ = [
+    "cross_entropy",
+    "dropout",
+    "linear",
+    "log_softmax",
+    "mse_loss",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "tanh",
+]
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     x, w = promote(input, weight)[0]
     if len(w.shape) != 2 or tuple(x.shape[-1:]) != tuple(w.shape[-1:]):
-        raise ShapeError(f"linear: an input of shape {tuple(x.shape)} does not fit a weight of shape {tuple(w.shape)}.")
+        raise ShapeError(
+            f"linear: an input of shape {tuple(x.shape)} does not fit a weight of shape {tuple(w.shape)}."
+        )
     product = xp.matmul(Handle(x), Handle(ops.transposed(w)))
     return product if bias is None else xp.add(product, bias)
 
@@ -81,7 +93,9 @@ def _reduced(losses: Any, reduction: str, count: Any = None) -> Any:
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     x, y = promote(input, target, inexact=True)[0]
     if tuple(x.shape) != tuple(y.shape):
-        raise ShapeError(f"mse_loss: the input has shape {tuple(x.shape)} and the target {tuple(y.shape)}. Make them equal.")
+        raise ShapeError(
+            f"mse_loss: the input has shape {tuple(x.shape)} and the target {tuple(y.shape)}. Make them equal."
+        )
     return _reduced(box(ops.square(ops.subtract(x, y))), reduction)
 
 
@@ -91,9 +105,13 @@ def cross_entropy(input: Any, target: Any, *, ignore_index: int = -100, reductio
     shape, axis = tuple(logits.shape), 1 if len(logits.shape) > 1 else 0
     soft = dtype_of(labels).kind == "f"
     if soft and tuple(labels.shape) != shape:
-        raise ArgumentTypeError(f"cross_entropy: class numbers must be integers, and probabilities must have shape {shape}.")
+        raise ArgumentTypeError(
+            f"cross_entropy: class numbers must be integers, and probabilities must have shape {shape}."
+        )
     if not soft and (not shape or tuple(labels.shape) != shape[:axis] + shape[axis + 1 :]):
-        raise ShapeError(f"cross_entropy: targets of shape {tuple(labels.shape)} do not fit logits of shape {shape}.")
+        raise ShapeError(
+            f"cross_entropy: targets of shape {tuple(labels.shape)} do not fit logits of shape {shape}."
+        )
     logs = log_softmax(Handle(logits), axis)
     if soft:
         return _reduced(xp.negative(xp.sum(xp.multiply(logs, Handle(labels)), axis=axis)), reduction)
@@ -101,6 +119,8 @@ def cross_entropy(input: Any, target: Any, *, ignore_index: int = -100, reductio
     counted, integer = ops.not_equal(labels, ignore_index), dtype_of(labels).type
     # A negative class is out of range here, not one counted from the end.
     classes = ops.where(counted, ops.where(ops.less(labels, 0), integer(shape[axis]), labels), integer(0))
-    picked = xp.take_along_axis(logs, Handle(ops.reshaped(classes, ops.reduced_shape(shape, (axis,)))), axis=axis)
+    picked = xp.take_along_axis(
+        logs, Handle(ops.reshaped(classes, ops.reduced_shape(shape, (axis,)))), axis=axis
+    )
     losses = xp.where(Handle(counted), xp.negative(xp.squeeze(picked, axis)), 0)
     return _reduced(losses, reduction, xp.sum(Handle(counted), dtype=dtype_of(losses)))

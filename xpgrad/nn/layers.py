@@ -59,7 +59,9 @@ class Sequential(Module):
     def __init__(self, *layers: Any) -> None:
         for position, layer in enumerate(layers):
             if not callable(layer):
-                raise ArgumentTypeError(f"Layer {position} is a {type(layer).__name__}. Pass layers one by one: nn.Sequential(*layers).")
+                raise ArgumentTypeError(
+                    f"Layer {position} is a {type(layer).__name__}. Pass layers one by one: nn.Sequential(*layers)."
+                )
             setattr(self, str(position), layer)
 
     def __iter__(self) -> Iterator[Any]:

@@ -56,9 +56,13 @@ class Parameter(Cell):
 
     def _check_replacement(self, value: Value) -> None:
         if not is_inexact(value):
-            raise ArgumentTypeError(f"A Parameter holds floats, not {dtype_of(value)}. Convert it, or use nn.Buffer.")
+            raise ArgumentTypeError(
+                f"A Parameter holds floats, not {dtype_of(value)}. Convert it, or use nn.Buffer."
+            )
         if tuple(value.shape) != tuple(self._stored.shape):
-            raise ShapeError(f"A Parameter of shape {tuple(self._stored.shape)} cannot take a value of shape {tuple(value.shape)}.")
+            raise ShapeError(
+                f"A Parameter of shape {tuple(self._stored.shape)} cannot take a value of shape {tuple(value.shape)}."
+            )
         join([placement(self._stored) or NUMPY, placement(value)], "Assignment to a Parameter")
 
 

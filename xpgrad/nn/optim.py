@@ -52,7 +52,9 @@ class _Optimizer(Stateful):
     def _new_state(self, parameter: Value) -> dict[str, Cell]:
         raise NotImplementedError
 
-    def _step(self, parameter: Value, gradient: Value, state: dict[str, Cell]) -> tuple[Value, dict[str, Value]]:
+    def _step(
+        self, parameter: Value, gradient: Value, state: dict[str, Cell]
+    ) -> tuple[Value, dict[str, Value]]:
         """The new parameter and state."""
         raise NotImplementedError
 
@@ -74,13 +76,22 @@ class _Optimizer(Stateful):
                 continue
             parameter = argument_value(slot.source)
             if dtype_of(parameter).kind != "f":
-                raise ArgumentTypeError(f"An optimiser updates real floats, but {path!r} is {dtype_of(parameter)}.")
+                raise ArgumentTypeError(
+                    f"An optimiser updates real floats, but {path!r} is {dtype_of(parameter)}."
+                )
             gradient = cast(given, dtype_of(parameter))
             if tuple(gradient.shape) != tuple(parameter.shape):
-                raise ShapeError(f"The gradient for {path!r} has shape {tuple(gradient.shape)}, not {tuple(parameter.shape)}.")
+                raise ShapeError(
+                    f"The gradient for {path!r} has shape {tuple(gradient.shape)}, not {tuple(parameter.shape)}."
+                )
             state = self.state.get(path) or self.state.setdefault(path, self._new_state(parameter))
-            if any(not isinstance(cell, HostCell) and cell.shape != tuple(parameter.shape) for cell in state.values()):
-                raise ShapeError(f"This optimiser has state of another shape for {path!r}. Use one optimiser for each model.")
+            if any(
+                not isinstance(cell, HostCell) and cell.shape != tuple(parameter.shape)
+                for cell in state.values()
+            ):
+                raise ShapeError(
+                    f"This optimiser has state of another shape for {path!r}. Use one optimiser for each model."
+                )
             new, new_state = self._step(parameter, gradient, state)
             writes |= {state[name]: value for name, value in new_state.items()}
             if isinstance(slot.source, Cell):
@@ -96,7 +107,11 @@ class Adam(_Optimizer):
     """Adam (Kingma and Ba, 2015). `weight_decay` adds that multiple of a parameter to its gradient."""
 
     def __init__(
-        self, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.0
+        self,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
     ) -> None:
         super().__init__(lr)
         self.betas = (_require("betas[0]", betas[0], 1), _require("betas[1]", betas[1], 1))
@@ -107,19 +122,30 @@ class Adam(_Optimizer):
         step = HostCell._beside(self._lr, np.int64(0))
         return {"step": step, "exp_avg": self._zeros(parameter), "exp_avg_sq": self._zeros(parameter)}
 
-    def _step(self, parameter: Value, gradient: Value, state: dict[str, Cell]) -> tuple[Value, dict[str, Value]]:
+    def _step(
+        self, parameter: Value, gradient: Value, state: dict[str, Cell]
+    ) -> tuple[Value, dict[str, Value]]:
         dtype, (first, second) = dtype_of(parameter), map(float, self.betas)
         if self.weight_decay:
             gradient = ops.add(gradient, ops.multiply(parameter, float(self.weight_decay)))
 
         def blended(name: str, keep: float, new: Value) -> Value:
-            return ops.add(ops.multiply(ops.convert(state[name]._read(), dtype), keep), ops.multiply(new, 1 - keep))
+            return ops.add(
+                ops.multiply(ops.convert(state[name]._read(), dtype), keep), ops.multiply(new, 1 - keep)
+            )
 
         step = ops.add(state["step"]._read(), 1)
-        mean, square = blended("exp_avg", first, gradient), blended("exp_avg_sq", second, ops.square(gradient))
+        mean, square = (
+            blended("exp_avg", first, gradient),
+            blended("exp_avg_sq", second, ops.square(gradient)),
+        )
         # The corrections are host scalars in float64, whatever the device has.
-        mean_share, square_share = (ops.subtract(1, ops.power(beta, ops.convert(step, _FLOAT64))) for beta in (first, second))
+        mean_share, square_share = (
+            ops.subtract(1, ops.power(beta, ops.convert(step, _FLOAT64))) for beta in (first, second)
+        )
         rate = ops.convert(ops.divide(self._lr._read(), mean_share), dtype)
-        spread = ops.add(ops.divide(ops.sqrt(square), ops.convert(ops.sqrt(square_share), dtype)), float(self.eps))
+        spread = ops.add(
+            ops.divide(ops.sqrt(square), ops.convert(ops.sqrt(square_share), dtype)), float(self.eps)
+        )
         new = ops.subtract(parameter, ops.multiply(rate, ops.divide(mean, spread)))
         return new, {"step": step, "exp_avg": mean, "exp_avg_sq": square}

@@ -48,7 +48,9 @@ def _cast(dtype: DType) -> Unary:
         return backend.xp.astype(x, backend.native_dtype(dtype))
 
     partial = _same if dtype.kind in "fc" else None
-    return Unary(f"to_{dtype}", partial, result=lambda _: dtype, impl=impl, on_numpy=lambda x: x.astype(dtype))
+    return Unary(
+        f"to_{dtype}", partial, result=lambda _: dtype, impl=impl, on_numpy=lambda x: x.astype(dtype)
+    )
 
 
 def convert(x: Value, dtype: DType) -> Value:

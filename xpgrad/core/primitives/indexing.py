@@ -76,7 +76,9 @@ class Update(Linear):
         self.in_place = in_place
 
 
-def _batch_region(primitive: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int, at: Region) -> Value:
+def _batch_region(
+    primitive: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int, at: Region
+) -> Value:
     return primitive(*with_batch_axis(args, batched, size), at=(range(size), *at))
 
 

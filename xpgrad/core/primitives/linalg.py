@@ -90,7 +90,9 @@ def _pull_slogdet(t: Sequence[Any], x: Value, out: Sequence[Value]) -> Value:
     dtype = dtype_of(x)
     weight = ops.zeros_like(out[0]) if of_log is None else ops.convert(of_log, dtype)
     if of_sign is not None and dtype.kind == "c":
-        weight = ops.add(weight, ops.multiply(ops.convert(ops.imag(ops.multiply(of_sign, out[0])), dtype), 1j))
+        weight = ops.add(
+            weight, ops.multiply(ops.convert(ops.imag(ops.multiply(of_sign, out[0])), dtype), 1j)
+        )
     return ops.multiply(ops.reshaped(weight, (*weight.shape, 1, 1)), transposed(inverse(x)))
 
 

@@ -120,7 +120,9 @@ permute: Linear = Linear(
 
 def _batch_broadcast(args: Sequence[Value], batched: Sequence[bool], size: int, *, shape: Shape) -> Value:
     own = args[0].shape[1:]
-    return broadcast_to(reshaped(args[0], (size, *(1,) * (len(shape) - len(own)), *own)), shape=(size, *shape))
+    return broadcast_to(
+        reshaped(args[0], (size, *(1,) * (len(shape) - len(own)), *own)), shape=(size, *shape)
+    )
 
 
 broadcast_to: Linear = Linear(
@@ -134,7 +136,9 @@ broadcast_to: Linear = Linear(
 
 def _concat_shape(*parts: Value, axis: int) -> Spec:
     shape = parts[0].shape
-    return Spec((*shape[:axis], sum(part.shape[axis] for part in parts), *shape[axis + 1 :]), dtype_of(parts[0]))
+    return Spec(
+        (*shape[:axis], sum(part.shape[axis] for part in parts), *shape[axis + 1 :]), dtype_of(parts[0])
+    )
 
 
 def concat_spans(parts: Sequence[Value], axis: int) -> list[range]:

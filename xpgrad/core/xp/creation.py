@@ -107,7 +107,11 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     like = x._described() if isinstance(x, ArrayLike) else x if is_plain_array(x) else array_value(x)
     dtype = like.dtype if dtype is None else dtype
     result = full(tuple(like.shape), fill_value, dtype=dtype, device=backend_for(device, placement(like)))
-    return box_new(result._read(), contiguous=aliasing.results_are_contiguous()) if type(result) is Handle else result
+    return (
+        box_new(result._read(), contiguous=aliasing.results_are_contiguous())
+        if type(result) is Handle
+        else result
+    )
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
@@ -139,7 +143,9 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
     return box_new(backend.from_numpy(np.arange(start, stop, step, dtype=_supported(dtype, backend))))
 
 
-def linspace(start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True) -> Any:
+def linspace(
+    start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True
+) -> Any:
     (count,), backend = as_shape(num), backend_for(device)
     if not isinstance(start, ArrayLike) and not isinstance(stop, ArrayLike):
         points = np.linspace(start, stop, count, endpoint=endpoint)
@@ -148,10 +154,14 @@ def linspace(start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: A
     return start * (1 - share) + stop * share
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Any:
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
+) -> Any:
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     backend = backend_for(device)
-    return box_new(ops.convert(ops.diagonal_mask(rows, columns, operator.index(k), backend), _supported(dtype, backend)))
+    return box_new(
+        ops.convert(ops.diagonal_mask(rows, columns, operator.index(k), backend), _supported(dtype, backend))
+    )
 
 
 def _triangle(x: Any, k: int, *, lower: bool) -> Any:
@@ -162,7 +172,9 @@ def _triangle(x: Any, k: int, *, lower: bool) -> Any:
     edge = ops.reshaped(ops.add(ops.arange(rows, backend), operator.index(k)), (rows, 1))
     column = ops.arange(columns, backend)
     kept = ops.less_equal(column, edge) if lower else ops.less_equal(edge, column)
-    return box_new(ops.where(kept, value, dtype_of(value).type(0)), contiguous=aliasing.results_are_contiguous())
+    return box_new(
+        ops.where(kept, value, dtype_of(value).type(0)), contiguous=aliasing.results_are_contiguous()
+    )
 
 
 def tril(x: Any, /, *, k: int = 0) -> Any:

@@ -65,7 +65,11 @@ class NamespaceInfo:
     def capabilities(self) -> dict[str, Any]:
         frame = current_frame()
         shapes_are_free = frame is None or not frame.static_shapes
-        return {"boolean indexing": shapes_are_free, "data-dependent shapes": shapes_are_free, "max dimensions": 32}
+        return {
+            "boolean indexing": shapes_are_free,
+            "data-dependent shapes": shapes_are_free,
+            "max dimensions": 32,
+        }
 
     def default_device(self) -> Any:
         return ambient_backend().device

@@ -40,7 +40,11 @@ class Function:
     """`on_values` takes values of one dtype in `domain`. `on_booleans` replaces it for those."""
 
     def __init__(
-        self, name: str, on_values: Callable[..., Value], domain: Domain, on_booleans: Callable[..., Value] | None = None
+        self,
+        name: str,
+        on_values: Callable[..., Value],
+        domain: Domain,
+        on_booleans: Callable[..., Value] | None = None,
     ) -> None:
         self.__name__ = self.__qualname__ = name
         self.__doc__ = f"The array API standard's `{name}`."
@@ -91,7 +95,9 @@ def _logical(function: Callable[..., Value]) -> Callable[..., Value]:
 
 def _power(x: Value, y: Value) -> Value:
     if _is("i", y) and type(y) in HOST_SCALARS and y < 0:
-        raise ArgumentValueError("An integer to a negative power is not an integer. Convert it to a float first.")
+        raise ArgumentValueError(
+            "An integer to a negative power is not an integer. Convert it to a float first."
+        )
     if type(y) in HOST_SCALARS and y == 2:
         return ops.square(x)
     if type(y) in HOST_SCALARS and y == 0.5:
@@ -135,14 +141,19 @@ floor = UnaryFunction("floor", _unless("biu", ops.floor), ORDERED)
 floor_divide = BinaryFunction("floor_divide", ops.floor_divide, REAL)
 greater = BinaryFunction("greater", lambda x, y: ops.less(y, x), ORDERED, lambda x, y: _false_then_true(y, x))
 greater_equal = BinaryFunction(
-    "greater_equal", lambda x, y: ops.less_equal(y, x), ORDERED, lambda x, y: ops.logical_not(_false_then_true(x, y))
+    "greater_equal",
+    lambda x, y: ops.less_equal(y, x),
+    ORDERED,
+    lambda x, y: ops.logical_not(_false_then_true(x, y)),
 )
 hypot = BinaryFunction("hypot", ops.hypot, REAL_FLOAT)
 isfinite = UnaryFunction("isfinite", lambda x: ops.isfinite(x) if _is("fc", x) else ops.equal(x, x), ANY)
 isinf = UnaryFunction("isinf", _never_for_integers(ops.isinf), ANY)
 isnan = UnaryFunction("isnan", _never_for_integers(ops.isnan), ANY)
 less = BinaryFunction("less", ops.less, ORDERED, _false_then_true)
-less_equal = BinaryFunction("less_equal", ops.less_equal, ORDERED, lambda x, y: ops.logical_not(_false_then_true(y, x)))
+less_equal = BinaryFunction(
+    "less_equal", ops.less_equal, ORDERED, lambda x, y: ops.logical_not(_false_then_true(y, x))
+)
 log = UnaryFunction("log", ops.log, INEXACT)
 log1p = UnaryFunction("log1p", ops.log1p, INEXACT)
 log2 = UnaryFunction("log2", ops.log2, INEXACT)

@@ -15,11 +15,23 @@ from xpgrad.core.xp import statistics
 from xpgrad.core.xp.manipulation import matrix_transpose
 from xpgrad.errors import ShapeError
 
-__all__ = ["inv", "matmul", "matrix_transpose", "outer", "slogdet", "solve", "tensordot", "vecdot", "vector_norm"]
+__all__ = [
+    "inv",
+    "matmul",
+    "matrix_transpose",
+    "outer",
+    "slogdet",
+    "solve",
+    "tensordot",
+    "vecdot",
+    "vector_norm",
+]
 
 
 def _misfit(name: str, *values: Value) -> ShapeError:
-    return ShapeError(f"{name}: shapes {' and '.join(str(tuple(value.shape)) for value in values)} do not fit.")
+    return ShapeError(
+        f"{name}: shapes {' and '.join(str(tuple(value.shape)) for value in values)} do not fit."
+    )
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -47,8 +59,14 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
         raise _misfit("tensordot", a, b)
     a = ops.permuted(a, [*(axis for axis in range(len(a.shape)) if axis not in left), *left])
     b = ops.permuted(b, [*right, *(axis for axis in range(len(b.shape)) if axis not in right)])
-    rows, inner, columns = a.shape[: len(a.shape) - len(left)], math.prod(b.shape[: len(right)]), b.shape[len(right) :]
-    product = _product(ops.reshaped(a, (math.prod(rows), inner)), ops.reshaped(b, (inner, math.prod(columns))))
+    rows, inner, columns = (
+        a.shape[: len(a.shape) - len(left)],
+        math.prod(b.shape[: len(right)]),
+        b.shape[len(right) :],
+    )
+    product = _product(
+        ops.reshaped(a, (math.prod(rows), inner)), ops.reshaped(b, (inner, math.prod(columns)))
+    )
     return box(ops.reshaped(product, (*rows, *columns)))
 
 

@@ -7,13 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.core import aliasing, indexing
+from xpgrad.core import aliasing, indexing, rules
 from xpgrad.core import primitives as ops
-from xpgrad.core import rules
 from xpgrad.core.cells import Cell
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import Handle, is_weak
-from xpgrad.core.operands import array_value, as_axes, as_axis, as_ints, as_shape, box, box_new, promote, together, unbox, unshared
+from xpgrad.core.operands import (
+    array_value,
+    as_axes,
+    as_axis,
+    as_ints,
+    as_shape,
+    box,
+    box_new,
+    promote,
+    together,
+    unbox,
+    unshared,
+)
 from xpgrad.core.values import HOST_SCALARS, Shape, Value, dtype_of, placement
 from xpgrad.core.xp.creation import asarray
 from xpgrad.errors import ArgumentValueError, IndexingError, MutationError, ShapeError
@@ -29,7 +40,11 @@ def viewable(x: Any) -> Any:
         if current_frame() is None:
             return unshared(x._read())
         return Handle(x._read(), aliasing.Origin(contiguous=True, on_write=_refuse_write))
-    return x if type(x) is Handle and not is_weak(x) else asarray(x, device=NUMPY if type(x) in HOST_SCALARS else None)
+    return (
+        x
+        if type(x) is Handle and not is_weak(x)
+        else asarray(x, device=NUMPY if type(x) in HOST_SCALARS else None)
+    )
 
 
 def _view(x: Any, step: aliasing.Step) -> Any:
@@ -194,7 +209,9 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     if indices.ndim != rank:
         raise ShapeError(f"take_along_axis needs indices with {rank} dimensions, not {indices.ndim}.")
     grids = [
-        indices if n == axis else Handle(ops.reshaped(ops.arange(size, placement(value)), (size, *(1,) * (rank - n - 1))))
+        indices
+        if n == axis
+        else Handle(ops.reshaped(ops.arange(size, placement(value)), (size, *(1,) * (rank - n - 1))))
         for n, size in enumerate(value.shape)
     ]
     return _new(indexing.read(value, tuple(grids)))
@@ -213,9 +230,13 @@ def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
     """
     rows, (count,) = array_value(values), as_shape(num_segments)
     backend = placement(rows) or NUMPY
-    positions = indexing.checked_indices(unbox(asarray(ids, device=backend) if isinstance(ids, list) else ids), count, backend)
+    positions = indexing.checked_indices(
+        unbox(asarray(ids, device=backend) if isinstance(ids, list) else ids), count, backend
+    )
     if tuple(positions.shape) != tuple(rows.shape[: len(positions.shape)]):
-        raise ShapeError(f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape {tuple(rows.shape)}.")
+        raise ShapeError(
+            f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape {tuple(rows.shape)}."
+        )
     if dtype_of(rows).kind == "b":
         rows = ops.convert(rows, backend.default_dtype("i"))
     total = ops.zeros((count, *rows.shape[len(positions.shape) :]), dtype_of(rows), backend)

@@ -37,7 +37,14 @@ _ARITHMETIC: dict[str, Any] = {
     "rshift": ew.bitwise_right_shift,
     "matmul": linalg.matmul,
 }
-_COMPARISONS = {"lt": ew.less, "le": ew.less_equal, "gt": ew.greater, "ge": ew.greater_equal, "eq": ew.equal, "ne": ew.not_equal}
+_COMPARISONS = {
+    "lt": ew.less,
+    "le": ew.less_equal,
+    "gt": ew.greater,
+    "ge": ew.greater_equal,
+    "eq": ew.equal,
+    "ne": ew.not_equal,
+}
 _UNARY = {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.bitwise_invert}
 
 
@@ -84,9 +91,13 @@ def assign_result(target: Any, result: Any) -> Any:
     """Put the result of an in-place operator, or of `out=`, in its target."""
     value = unbox(result)
     if tuple(value.shape) != target.shape:
-        raise ShapeError(f"Cannot write a result of shape {tuple(value.shape)} in place to shape {target.shape}.")
+        raise ShapeError(
+            f"Cannot write a result of shape {tuple(value.shape)} in place to shape {target.shape}."
+        )
     if not np.can_cast(dtype_of(value), target.dtype, "same_kind"):
-        raise ArgumentTypeError(f"Cannot write a {dtype_of(value)} result in place to an array of {target.dtype}.")
+        raise ArgumentTypeError(
+            f"Cannot write a {dtype_of(value)} result in place to an array of {target.dtype}."
+        )
     value = ops.spread(cast(result, target.dtype), target.shape, placement(target._read()))
     if isinstance(target, Cell):
         target._write(value)
@@ -137,8 +148,12 @@ def install() -> None:
         "__getitem__": _getitem,
         "__setitem__": _setitem,
         "__array_namespace__": lambda self, api_version=None: sys.modules["xpgrad.core.xp"],
-        "__array_ufunc__": lambda self, *args, **kwargs: numpy_protocols.ufunc(assign_result, *args, **kwargs),
-        "__array_function__": lambda self, function, types, args, kwargs: numpy_protocols.function(function, args, kwargs),
+        "__array_ufunc__": lambda self, *args, **kwargs: numpy_protocols.ufunc(
+            assign_result, *args, **kwargs
+        ),
+        "__array_function__": lambda self, function, types, args, kwargs: numpy_protocols.function(
+            function, args, kwargs
+        ),
         "T": property(_transpose),
         "mT": property(manipulation.matrix_transpose),
         "real": property(ew.real),
@@ -147,17 +162,37 @@ def install() -> None:
         "reshape": lambda self, *shape: manipulation.reshape(self, _unpacked(shape)),
         "flatten": lambda self: manipulation.reshape(self, -1, copy=True),
         "astype": lambda self, dtype, copy=True: creation.astype(self, dtype, copy=copy),
-        "copy": lambda self: box(unshared(unbox(self))) if not self.shape else creation.asarray(self, copy=True),
+        "copy": lambda self: (
+            box(unshared(unbox(self))) if not self.shape else creation.asarray(self, copy=True)
+        ),
         "conj": lambda self: ew.conj(self),
     }
-    for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "dot", "squeeze", "clip"):
+    for name in (
+        "sum",
+        "prod",
+        "mean",
+        "var",
+        "std",
+        "max",
+        "min",
+        "any",
+        "all",
+        "argmax",
+        "argmin",
+        "dot",
+        "squeeze",
+        "clip",
+    ):
         members[name] = _numpy_method(name)
     for name, function in _ARITHMETIC.items():
         members[f"__{name}__"] = _operator(function)
         members[f"__r{name}__"] = _operator(function, reflected=True)
         members[f"__i{name}__"] = _in_place(members[f"__{name}__"])
     members |= {f"__{name}__": _operator(function) for name, function in _COMPARISONS.items()}
-    members |= {f"__{name}__": lambda self, function=function: _apply(function, self) for name, function in _UNARY.items()}
+    members |= {
+        f"__{name}__": lambda self, function=function: _apply(function, self)
+        for name, function in _UNARY.items()
+    }
     for name, member in members.items():
         setattr(ArrayLike, name, member)
     for name in ("__copy__", "__deepcopy__"):

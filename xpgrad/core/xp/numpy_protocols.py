@@ -29,7 +29,9 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _accumulation(function: Rule) -> Rule:
-    return lambda a, axis=None, dtype=None, *, keepdims=False: function(a, axis=axis, dtype=dtype, keepdims=keepdims)
+    return lambda a, axis=None, dtype=None, *, keepdims=False: function(
+        a, axis=axis, dtype=dtype, keepdims=keepdims
+    )
 
 
 def _reduction(function: Rule) -> Rule:
@@ -37,7 +39,9 @@ def _reduction(function: Rule) -> Rule:
 
 
 def _spread(function: Rule) -> Rule:
-    return lambda a, axis=None, *, ddof=0, keepdims=False: function(a, axis=axis, correction=ddof, keepdims=keepdims)
+    return lambda a, axis=None, *, ddof=0, keepdims=False: function(
+        a, axis=axis, correction=ddof, keepdims=keepdims
+    )
 
 
 def _like(function: Rule) -> Rule:
@@ -51,7 +55,10 @@ _FUNCTIONS: dict[Any, Rule] = {
         getattr(np, name): _reduction(getattr(statistics, name))
         for name in ("mean", "max", "min", "any", "all", "argmax", "argmin")
     },
-    **{getattr(np, name): _like(getattr(creation, name)) for name in ("zeros_like", "ones_like", "empty_like")},
+    **{
+        getattr(np, name): _like(getattr(creation, name))
+        for name in ("zeros_like", "ones_like", "empty_like")
+    },
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a: a.size,
@@ -74,7 +81,9 @@ def _on_plain_arrays(name: str, call: Rule, args: Any, kwargs: Any) -> Any:
     try:
         leaves = [leaf._as_plain_operand() if isinstance(leaf, ArrayLike) else leaf for leaf in leaves]
     except ConversionError as error:
-        raise ConversionError(f"xpgrad has no rule for {name} with these arguments. {error.message}") from None
+        raise ConversionError(
+            f"xpgrad has no rule for {name} with these arguments. {error.message}"
+        ) from None
     args, kwargs = structure.unflatten(leaves)
     return call(*args, **kwargs)
 

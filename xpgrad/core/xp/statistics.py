@@ -45,7 +45,11 @@ def _accumulated(x: Any, dtype: Any) -> Value:
 
 def inexact(x: Any) -> Value:
     value = array_value(x)
-    return value if dtype_of(value).kind in "fc" else ops.convert(value, (placement(value) or NUMPY).default_dtype("f"))
+    return (
+        value
+        if dtype_of(value).kind in "fc"
+        else ops.convert(value, (placement(value) or NUMPY).default_dtype("f"))
+    )
 
 
 def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
@@ -139,14 +143,18 @@ def std(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool 
     return finish(ops.norm_root(variance), axes, keepdims)
 
 
-def _running(total: Callable[[Value, int], Value], first: int, x: Any, axis: Any, dtype: Any, initial: bool) -> Any:
+def _running(
+    total: Callable[[Value, int], Value], first: int, x: Any, axis: Any, dtype: Any, initial: bool
+) -> Any:
     value = _accumulated(x, dtype)
     if axis is None and len(value.shape) != 1:
         raise AxisError(f"Give an axis for an array of shape {tuple(value.shape)}.")
     axis = as_axis(axis or 0, len(value.shape))
     result = total(value, axis)
     if initial:
-        start = ops.spread(dtype_of(value).type(first), ops.reduced_shape(value.shape, (axis,)), placement(value))
+        start = ops.spread(
+            dtype_of(value).type(first), ops.reduced_shape(value.shape, (axis,)), placement(value)
+        )
         result = ops.concat(start, result, axis=axis)
     return box(unshared(result) if result is value else result)
 
@@ -161,10 +169,15 @@ def cumulative_prod(x: Any, /, *, axis: Any = None, dtype: Any = None, include_i
 
 def _position(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     value = _ordered(x, primitive.name)
-    shape, axes = tuple(value.shape), sorted_axes(value, axis if axis is None else as_axis(axis, len(value.shape)))
+    shape, axes = (
+        tuple(value.shape),
+        sorted_axes(value, axis if axis is None else as_axis(axis, len(value.shape))),
+    )
     _require_elements(value, axes, primitive.name)
     flat = ops.reshaped(value, (math.prod(shape),)) if axis is None else value
-    found = primitive(flat, axis=0 if axis is None else axes[0], dtype=(placement(value) or NUMPY).default_dtype("i"))
+    found = primitive(
+        flat, axis=0 if axis is None else axes[0], dtype=(placement(value) or NUMPY).default_dtype("i")
+    )
     return finish(ops.reshaped(found, ops.reduced_shape(shape, axes)), axes, keepdims)
 
 

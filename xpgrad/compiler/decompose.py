@@ -1,0 +1,58 @@
+"""Ops that generated kernels compute by way of simpler ones."""
+
+from __future__ import annotations
+
+import math
+
+from xpgrad.compiler.kernel import has_arithmetic
+from xpgrad.compiler.simplify import Decompositions
+from xpgrad.core import primitives as ops
+from xpgrad.core.values import HOST_SCALARS, Value, dtype_of
+
+# Up to this many multiplications, a fused loop beats the call into BLAS.
+_SMALL_PRODUCT = 1 << 15
+
+
+def _matmul(x: Value, y: Value) -> Value | None:
+    shape = ops.matmul.shape(x, y).shape
+    if not has_arithmetic(dtype_of(x)) or math.prod(shape) * x.shape[-1] > _SMALL_PRODUCT:
+        return None
+    terms = ops.multiply(ops.reshaped(x, (*x.shape, 1)), ops.reshaped(y, (*y.shape[:-2], 1, *y.shape[-2:])))
+    return ops.reshaped(ops.reduce_sum(terms, axes=(len(terms.shape) - 2,)), shape)
+
+
+def _power(x: Value, y: Value) -> Value | None:
+    if type(y) not in HOST_SCALARS or not has_arithmetic(y.dtype) or y not in (-1, 1, 2, 3, 4):
+        return None
+    if y == -1:
+        return ops.divide(1, x)
+    result = x
+    for _ in range(int(y) - 1):
+        result = ops.multiply(result, x)
+    return result
+
+
+def _roll(x: Value, *, shift: int, axis: int) -> Value:
+    size = x.shape[axis]
+    if size == 0 or shift % size == 0:
+        return x
+    cut = size - shift % size
+    return ops.concat(
+        ops.slice_axis(x, axis, range(cut, size)), ops.slice_axis(x, axis, range(cut)), axis=axis
+    )
+
+
+def _logaddexp(x: Value, y: Value) -> Value:
+    gap = ops.where(ops.equal(x, y), dtype_of(x).type(0), ops.absolute(ops.subtract(x, y)))
+    return ops.add(ops.maximum(x, y), ops.log1p(ops.exp(ops.negative(gap))))
+
+
+FOR_KERNELS: Decompositions = {
+    ops.matmul: _matmul,
+    ops.power: _power,
+    ops.roll: _roll,
+    ops.logaddexp: _logaddexp,
+    ops.logistic: lambda x: ops.divide(1, ops.add(ops.exp(ops.negative(x)), 1)),
+    ops.norm_root: ops.sqrt,
+    ops.square: lambda x: ops.multiply(x, x),
+}

@@ -1,0 +1,130 @@
+"""All that one call does: its result, and its writes to arguments and cells, as a flat list of values."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import trees
+from xpgrad.core.aliasing import Origin
+from xpgrad.core.boundary import OVERLAP
+from xpgrad.core.cells import Cell, Stateful, children
+from xpgrad.core.handle import Handle, is_weak
+from xpgrad.core.operands import is_plain_array, unbox
+from xpgrad.core.values import Value, placement
+from xpgrad.errors import MutationError
+
+
+class _Recipe:
+    """Rebuilds a tree that the function made, from the call's values and the caller's own leaves."""
+
+    def __init__(self, tree: Any, values: list[Value], originals: dict[int, int]) -> None:
+        self.leaves, self.structure = trees.flatten(tree)
+        self.arrays: list[tuple[int, int]] = []
+        self.numbers: list[tuple[int, int]] = []
+        self.arguments: list[tuple[int, int]] = []
+        self.objects: list[tuple[int, weakref.ref[Any]]] = []
+        for place, leaf in enumerate(self.leaves):
+            if id(leaf) in originals:
+                self.arguments.append((place, originals[id(leaf)]))
+            elif type(leaf) is Handle or (
+                is_plain_array(leaf) and getattr(leaf.dtype, "kind", "f") in "biufc"
+            ):
+                (self.numbers if is_weak(leaf) else self.arrays).append((place, len(values)))
+                values.append(unbox(leaf))
+            elif isinstance(leaf, (Cell, Stateful)):
+                self.objects.append((place, weakref.ref(leaf)))
+            else:
+                continue
+            self.leaves[place] = None
+
+    def build(self, values: Sequence[Value], arguments: Sequence[Any]) -> Any:
+        leaves = self.leaves.copy()
+        for place, number in self.arrays:
+            leaves[place] = values[number]
+        for place, number in self.numbers:
+            leaves[place] = values[number].item()
+        for place, number in self.arguments:
+            leaves[place] = arguments[number]
+        for place, reference in self.objects:
+            leaves[place] = reference()
+        return self.structure.unflatten(leaves)
+
+
+def _refill(old: Any, new: Any) -> Any:
+    """`new`, in the caller's own lists, dicts and dataclasses wherever it has the same kind."""
+    if type(old) is not type(new) or old is new:
+        return new
+    parts = dict(children(old))
+    merged = {key: _refill(parts[key], part) if key in parts else part for key, part in children(new)}
+    if isinstance(old, list):
+        old[:] = merged.values()
+    elif isinstance(old, dict):
+        old.clear()
+        old.update(merged)
+    elif dataclasses.is_dataclass(old) and not isinstance(old, Stateful):
+        for name, part in merged.items():
+            object.__setattr__(old, str(name), part)
+    elif not isinstance(old, tuple) or list(map(id, old)) != list(map(id, merged.values())):
+        return new
+    return old
+
+
+class Effects:
+    """Made by running the function on the leaves `boxed`. `values` must be taken out, computed, and given to `apply`."""
+
+    def __init__(
+        self, f: Callable[..., Any], call: Any, structure: trees.Structure, boxed: list[Any]
+    ) -> None:
+        given = structure.unflatten(boxed)
+        args = list(map(_unless_arrayless, call[0], given[0]))
+        self.returned = f(
+            *args, **{name: _unless_arrayless(old, given[1][name]) for name, old in call[1].items()}
+        )
+        self.values: list[Value] = []
+        self.result = _Recipe(self.returned, self.values, {})
+        self.containers = None
+        after, after_structure = trees.flatten(given)
+        if after_structure != structure or any(a is not b for a, b in zip(after, boxed)):
+            # The function changed a list or dict that it was given.
+            self.containers = _Recipe(
+                given, self.values, {id(leaf): n for n, leaf in enumerate(boxed) if type(leaf) is Handle}
+            )
+        self.written: list[tuple[int, int]] = []
+        for number, leaf in enumerate(boxed):
+            link = leaf._link if type(leaf) is Handle else None
+            if type(link) is Origin and link.version and link.spoiled != OVERLAP:
+                self.written.append((number, len(self.values)))
+                self.values.append(unbox(leaf))
+        self.cells: list[tuple[weakref.ref[Cell], int]] = []
+
+    def add_writes(self, writes: dict[Cell, Value]) -> None:
+        for cell, value in writes.items():
+            self.cells.append((weakref.ref(cell), len(self.values)))
+            self.values.append(value)
+
+    def references(self) -> list[weakref.ref[Any]]:
+        objects = self.result.objects + (self.containers.objects if self.containers else [])
+        return [reference for _, reference in objects] + [reference for reference, _ in self.cells]
+
+    def apply(self, values: Sequence[Value], call: Any, leaves: Sequence[Any]) -> Any:
+        """Commit the writes, all or none, and return the result."""
+        for number, _ in self.written:
+            if not (placement(leaves[number]) or NUMPY).is_writable(leaves[number]):
+                raise MutationError("The function writes to an argument that is read-only. Pass a copy.")
+        for number, position in self.written:
+            (placement(leaves[number]) or NUMPY).run(leaves[number].__setitem__, ..., values[position])
+        for reference, position in self.cells:
+            if (cell := reference()) is not None:
+                cell._stored = cell._storable(values[position])
+        if self.containers is not None:
+            _refill(call, self.containers.build(values, leaves))
+        return self.result.build(values, leaves)
+
+
+def _unless_arrayless(original: Any, rebuilt: Any) -> Any:
+    """An argument with no arrays is passed as it is, so that appending to a list still shows."""
+    return rebuilt if any(type(leaf) is Handle for leaf in trees.flatten(rebuilt)[0]) else original

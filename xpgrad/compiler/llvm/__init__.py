@@ -1,0 +1,1 @@
+"""The CPU target: explicit vector IR, compiled in process by llvmlite."""

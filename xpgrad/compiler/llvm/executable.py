@@ -1,0 +1,173 @@
+"""A graph as native code: the passes in order, then a program for the runner."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpgrad.compiler import buffers
+from xpgrad.compiler.decompose import FOR_KERNELS
+from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided, all_steps
+from xpgrad.compiler.llvm import element_ops, library_calls, machine, runner
+from xpgrad.compiler.llvm.pool import Pool, pool
+from xpgrad.compiler.llvm.render import Rendered, module_text, render
+from xpgrad.compiler.llvm.schedule import Scheduled, schedule
+from xpgrad.compiler.lower import lower
+from xpgrad.compiler.simplify import simplify
+from xpgrad.core.graph import Graph
+from xpgrad.errors import IndexingError
+
+
+class _Compiled:
+    __slots__ = ("__weakref__", "address", "code")
+
+    def __init__(self, code: machine.Code, name: str) -> None:
+        self.code = code
+        self.address = code.addresses[name]
+
+
+# By text, for as long as some executable uses them.
+_kernels: weakref.WeakValueDictionary[str, _Compiled] = weakref.WeakValueDictionary()
+# Scratch memory that no call is using. Executables share it, so it is bounded by the largest need.
+_arenas: list[np.ndarray[Any, Any]] = []
+
+
+def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
+    plan = lower(simplify(graph, FOR_KERNELS), element_ops.cost)
+    return plan._replace(steps=schedule(buffers.tidy(plan.steps), processor.vector_bytes))
+
+
+def _compile(functions: Sequence[Rendered]) -> dict[str, _Compiled]:
+    found = {function.body: _kernels.get(function.body) for function in functions}
+    missing = {function.body: function for function in functions if found[function.body] is None}
+    if named := {f"kernel{number}": function for number, function in enumerate(missing.values())}:
+        code = machine.Code(module_text(named), list(named))
+        for name, function in named.items():
+            found[function.body] = _kernels[function.body] = _Compiled(code, name)
+    return found  # type: ignore[return-value]
+
+
+class _Assembler:
+    def __init__(self, plan: Plan) -> None:
+        self.offsets, self.arena_bytes = buffers.place(plan.steps)
+        self.arena = runner.FIRST_ARRAY
+        self.slots = {
+            buffer: number for number, buffer in enumerate([*plan.inputs, *plan.outputs], self.arena + 1)
+        }
+        self.slot_count = self.arena + 1 + len(self.slots)
+        self.rendered = {step: render(step) for step in all_steps(plan.steps) if isinstance(step, Scheduled)}
+        self.compiled = _compile(list(self.rendered.values()))
+        self.callbacks: list[Any] = []
+        self.pool: Pool | None = None
+        self.words = [0]
+        self.steps(plan.steps)
+        self.instruction(runner.END)
+        self.words[0] = self.slot_count
+
+    def instruction(self, *words: int) -> None:
+        self.words += [len(words) + 1, *words]
+
+    def new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def place(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
+        storage, offset = buffer.storage, element * buffer.dtype.itemsize
+        return (
+            (self.arena, self.offsets[storage] + offset)
+            if storage.temporary
+            else (self.slots[storage], offset)
+        )
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Scheduled):
+                self.kernel(step)
+            elif isinstance(step, LibraryCall):
+                self.library(step)
+            elif isinstance(step, Repeat):
+                self.repeat(step)
+
+    def kernel(self, kernel: Scheduled) -> None:
+        function = self.rendered[kernel]
+        address = self.compiled[function.body].address
+        operands = [word for operand in function.operands for word in self.place(*operand)]
+        if kernel.chunks == 1:
+            self.instruction(address, *operands)
+        else:
+            self.pool = pool()
+            self.instruction(self.pool.share, self.pool.state, address, kernel.chunks, *operands)
+
+    def library(self, call: LibraryCall) -> None:
+        places = [
+            self.place(array.buffer) for array in (*call.operands, *call.results) if type(array) is Strided
+        ]
+        self.callbacks.append(library_calls.callback(call, places))
+        self.instruction(runner.SET, runner.STATUS, runner.STATUS, runner.IN_LIBRARY)
+        self.instruction(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
+
+    def repeat(self, loop: Repeat) -> None:
+        remaining, spare = self.new_slot(), self.new_slot()
+        # The status is 0 for as long as the plan runs.
+        self.instruction(runner.SET, remaining, runner.STATUS, loop.count)
+        for cursor in loop.cursors:
+            self.slots[cursor.pointer] = self.new_slot()
+            self.instruction(runner.SET, self.slots[cursor.pointer], *self.place(cursor.target, cursor.start))
+        top = len(self.words)
+        self.steps(loop.body)
+        for cursor in loop.cursors:
+            if cursor.step:
+                self.instruction(
+                    runner.SET, self.slots[cursor.pointer], *self.place(cursor.pointer, cursor.step)
+                )
+        for first, second in ([self.slots[buffer] for buffer in pair] for pair in loop.swaps):
+            for target, source in ((spare, first), (first, second), (second, spare)):
+                self.instruction(runner.SET, target, source, 0)
+        self.instruction(runner.SET, remaining, remaining, -1)
+        self.instruction(runner.JUMP, remaining, top)
+
+
+def _new_arena(size: int) -> np.ndarray[Any, Any]:
+    memory = np.empty(size + buffers.ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % buffers.ALIGNMENT :]
+
+
+class NativeExecutable:
+    def __init__(self, graph: Graph) -> None:
+        with machine.lock:
+            assembled = _Assembler(plan_for(graph, machine.host()))
+            self._run = runner.native_run()
+        self.graph = graph
+        self.kernels = len(assembled.compiled)
+        self._program = np.array(assembled.words, np.int64)
+        self._address = self._program.ctypes.data
+        self._arena_bytes, self._pool = assembled.arena_bytes, assembled.pool
+        self._outputs = [(atom.shape, atom.dtype) for atom in graph.outputs]
+        self._called = assembled.compiled, assembled.callbacks
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, as new arrays."""
+        if self._pool is not None and not self._pool.started:
+            self._pool.start()
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        try:
+            arena = _arenas.pop()
+        except IndexError:
+            arena = _new_arena(self._arena_bytes)
+        if len(arena) < self._arena_bytes:
+            del arena
+            arena = _new_arena(self._arena_bytes)
+        arrays = (arena, *[np.asarray(x, None, "C") for x in inputs], *outputs)
+        status = self._run(self._address, arrays, len(arrays))
+        _arenas.append(arena)
+        if status:
+            raise vars(library_calls.failure).pop("error", None) or _stopped(status)
+        return outputs
+
+
+def _stopped(status: int) -> BaseException:
+    return IndexingError("An index is out of range.") if status == runner.BAD_INDEX else KeyboardInterrupt()

@@ -1,0 +1,67 @@
+"""Running an op that has no kernel from inside a plan: the native loop calls back into NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpgrad.compiler.kernel import LibraryCall, Strided
+from xpgrad.compiler.llvm.runner import STATUS
+from xpgrad.core import primitives as ops
+
+_Words = ctypes.POINTER(ctypes.c_int64)
+_CALLBACK = ctypes.CFUNCTYPE(None, _Words, ctypes.c_void_p, ctypes.c_int64)
+
+# The exception that stopped this thread's plan. It cannot travel through native frames.
+failure = threading.local()
+
+
+class _Window:
+    """An array over memory that the plan owns. The address seldom changes, so the last array is kept."""
+
+    def __init__(self, array: Strided, slot: int, offset: int) -> None:
+        self.slot, self.shape, self.dtype = slot, array.shape, array.buffer.dtype
+        self.offset, self.bytes = offset, array.buffer.size * self.dtype.itemsize
+        self.start = array.offset * self.dtype.itemsize
+        self.strides = [stride * self.dtype.itemsize for stride in array.strides]
+        self._last: tuple[int, Any] = (-1, None)
+
+    def at(self, slots: Any) -> Any:
+        address, (known, array) = slots[self.slot] + self.offset, self._last
+        if address != known:
+            if 0 in self.shape:
+                return np.empty(self.shape, self.dtype)
+            memory = (ctypes.c_char * self.bytes).from_address(address)
+            array = np.ndarray(self.shape, self.dtype, memory, self.start, self.strides)
+            self._last = address, array
+        return array
+
+
+def callback(call: LibraryCall, places: Sequence[tuple[int, int]]) -> Any:
+    """A kernel for `call`, given the slot and offset of each buffer among its operands and results.
+
+    The plan sets the status first and this clears it, so even an interrupt that strikes outside the
+    `try` stops the plan rather than skipping the op.
+    """
+    place, node = iter(places), call.node
+    operands = [_Window(x, *next(place)) if type(x) is Strided else x for x in call.operands]
+    results = [_Window(result, *next(place)) for result in call.results]
+
+    def run(slots: Any, _operands: int, _chunk: int) -> None:
+        try:
+            args = [x.at(slots) if type(x) is _Window else x for x in operands]
+            with np.errstate(all="ignore"):
+                if node.primitive is ops.matmul:
+                    np.matmul(args[0], args[1], out=results[0].at(slots))
+                else:
+                    for window, result in zip(results, node.run(args, plain=True)):
+                        window.at(slots)[...] = result
+            slots[STATUS] = 0
+        except BaseException as error:
+            failure.error = error
+
+    return _CALLBACK(run)

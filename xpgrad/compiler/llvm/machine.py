@@ -1,0 +1,64 @@
+"""Turning LLVM IR into code that runs in this process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+
+# LLVM's global context is not thread-safe, and a child must not inherit it halfway through a compile.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+    def target_machine(self, *, optimise: bool = True) -> Any:
+        target = binding.Target.from_triple(self.triple)
+        return target.create_target_machine(
+            cpu=self.name, features=self.features, opt=2 if optimise else 0, jit=True
+        )
+
+
+@functools.cache
+def host() -> Processor:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask on every system; the processor's name then implies them.
+        features = ""
+    return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+class Code:
+    """Machine code for some functions, which lives as long as this object does.
+
+    Kernels are written vectorised and hoisted, so only LLVM's code generator runs, not its optimiser.
+    """
+
+    def __init__(self, text: str, names: Sequence[str], *, optimise: bool = True) -> None:
+        with lock:
+            machine = host().target_machine(optimise=optimise)
+            module = binding.parse_assembly(text)
+            module.triple = machine.triple
+            self._engine = binding.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+            self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}
+
+    def keep_for_good(self) -> None:
+        """For code that other threads may still be running while the interpreter shuts down."""
+        self._engine.detach()

@@ -1,0 +1,195 @@
+"""How a kernel's loops run on a CPU: their order, the vector axis, and the chunks that threads share.
+
+Chunks depend on the shapes alone, so results do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xpgrad.backends.base import DType
+from xpgrad.compiler.kernel import (
+    Buffer,
+    Expr,
+    Expressions,
+    Index,
+    Kernel,
+    Repeat,
+    Statement,
+    Step,
+    c_strides,
+    in_order,
+)
+from xpgrad.compiler.llvm import element_ops
+
+# Instructions in one chunk: about ten microseconds, well above the cost of handing it over.
+_GRAIN = 60_000
+_MOST_CHUNKS = 128
+# Up to this many instructions, a loop body takes two vectors at once to hide their latency.
+_SHORT_BODY = 48
+# A longer float32 sum is accumulated in float64.
+_LONGEST_NARROW_SUM = 64
+
+
+class Scheduled(Kernel):
+    """`lanes` elements of axis `vector` go at once. Chunk `k` has `span` elements of axis `split`, from `k * span`.
+
+    When `split` is a reduce axis, chunk `k` writes its totals `k` whole results further on.
+    """
+
+    __slots__ = ("chunks", "lanes", "order", "span", "split", "vector")
+    order: list[int]
+    vector: int | None
+    lanes: int
+    split: int | None
+    span: int
+    chunks: int
+
+    def accumulator(self, statement: Statement) -> DType:
+        long = math.prod(self.extents[axis] for axis in self.reduce) > _LONGEST_NARROW_SUM
+        dtype = statement.value.dtype
+        return np.dtype("float64") if long and dtype.kind == "f" and statement.combine == "add" else dtype
+
+
+def axes_of(expressions: Sequence[Expr]) -> dict[Expr, frozenset[int]]:
+    """The loop axes on which each expression depends."""
+    found: dict[Expr, frozenset[int]] = {}
+    for expr in expressions:
+        own = [axis for axis, stride in enumerate(expr.index.strides) if stride] if expr.index else []
+        found[expr] = frozenset(own).union(*[found[arg] for arg in expr.args])
+    return found
+
+
+def _merged(kernel: Kernel) -> Kernel:
+    """Neighbouring loops as one, where every index walks them as one."""
+    if len(kernel.extents) < 2:
+        return kernel
+    strides = {
+        item.index.strides for item in (*in_order(kernel.statements), *kernel.statements) if item.index
+    }
+    kinds = [(axis in kernel.reduce, axis in kernel.serial) for axis in range(len(kernel.extents))]
+    kept, extents, size = [], [], 1
+    for axis, extent in enumerate(kernel.extents):
+        size, inner = size * extent, axis + 1
+        if kinds[inner : inner + 1] != [kinds[axis]] or any(
+            s[axis] != s[inner] * kernel.extents[inner] for s in strides
+        ):
+            kept.append(axis)
+            extents.append(size)
+            size = 1
+    if len(kept) == len(kernel.extents):
+        return kernel
+    statements = Expressions().rewritten(
+        kernel.statements, {}, lambda own: tuple([own[axis] for axis in kept])
+    )
+    reduce, serial = (
+        tuple(new for new, old in enumerate(kept) if old in axes) for axes in (kernel.reduce, kernel.serial)
+    )
+    return Kernel(tuple(extents), statements, reduce, serial)
+
+
+class _Estimate(NamedTuple):
+    """Instructions per element, and for one pass of the body, with `vector` as the vector axis."""
+
+    per_element: float
+    per_pass: int
+    vector: int | None
+    lanes: int
+
+
+def _estimate(
+    kernel: Kernel, expressions: Sequence[Expr], vector: int | None, native_lanes: int
+) -> _Estimate:
+    depends = axes_of(expressions)
+    extent = 1 if vector is None else kernel.extents[vector]
+    lanes = min(extent, native_lanes)
+
+    def access(index: Index) -> int:
+        scattered = vector is not None and (
+            index.strides[vector] not in (0, 1) or any(vector in depends[value] for value, _ in index.gathers)
+        )
+        return 3 * lanes if scattered else 1
+
+    total = 1 + sum(access(statement.index) for statement in kernel.statements if not statement.reduces)
+    for expr in expressions:
+        if depends[expr] and expr.index:
+            total += access(expr.index)
+        elif depends[expr] and (op := element_ops.find(expr.op, expr.args[-1].dtype, expr.dtype)):
+            total += op.cost * (lanes if op.per_lane and vector in depends[expr] else 1)
+    per_element = total * math.ceil(extent / lanes) / extent
+    terms = math.prod(kernel.extents[axis] for axis in kernel.reduce)
+    for statement in kernel.statements:
+        if statement.reduces:
+            per_element += (7 if vector in kernel.reduce else access(statement.index) / lanes) / terms
+    return _Estimate(per_element, total, vector, lanes)
+
+
+def _choose_vector(kernel: Scheduled, vector_bytes: int) -> float:
+    expressions = in_order(kernel.statements)
+    varying = [expr.dtype for expr, axes in axes_of(expressions).items() if axes] or [
+        kernel.statements[0].value.dtype
+    ]
+    floats = [dtype.itemsize for dtype in varying if dtype.kind == "f"]
+    native = max(vector_bytes // max(4, *(floats or [dtype.itemsize for dtype in varying])), 1)
+    candidates = [None, *(axis for axis in range(len(kernel.extents)) if axis not in kernel.serial)]
+    best = min(
+        (_estimate(kernel, expressions, axis, native) for axis in reversed(candidates)),
+        key=lambda e: e.per_element,
+    )
+    kernel.vector, kernel.lanes = best.vector, best.lanes
+    if best.vector is not None and best.per_pass <= _SHORT_BODY and kernel.extents[best.vector] >= 2 * native:
+        kernel.lanes *= 2
+    return best.per_element
+
+
+def _choose_split(kernel: Scheduled, instructions: float) -> None:
+    kernel.split, kernel.span, kernel.chunks = None, 0, 1
+    wanted = min(int(instructions // _GRAIN), _MOST_CHUNKS)
+    terms = math.prod(kernel.extents[axis] for axis in kernel.reduce)
+    for axis, extent in enumerate(kernel.extents):
+        unit = kernel.lanes if axis == kernel.vector else 1
+        passes = extent // unit
+        # Each chunk of a reduce axis writes a whole result, which must stay small beside its terms.
+        count = min(wanted, passes, terms // 32 if axis in kernel.reduce else passes)
+        if axis not in kernel.serial and count > kernel.chunks:
+            each = math.ceil(passes / count)
+            kernel.split, kernel.span, kernel.chunks = axis, each * unit, math.ceil(passes / each)
+            if count >= min(wanted, 8):
+                return
+
+
+def _schedule_kernel(plain: Kernel, vector_bytes: int) -> list[Scheduled]:
+    merged = _merged(plain)
+    reduce = merged.reduce if any(statement.reduces for statement in merged.statements) else ()
+    kernel = Scheduled(merged.extents, list(merged.statements), reduce, merged.serial)
+    kernel.order = sorted(range(len(kernel.extents)), key=lambda axis: axis in reduce)
+    _choose_split(kernel, _choose_vector(kernel, vector_bytes) * math.prod(kernel.extents))
+    if kernel.split not in reduce:
+        return [kernel]
+    steps = [kernel]
+    for number, statement in enumerate(kernel.statements):
+        if statement.reduces:
+            size = statement.buffer.size
+            totals = Buffer(kernel.chunks * size, kernel.accumulator(statement))
+            kernel.statements[number] = statement._replace(buffer=totals)
+            extents = (kernel.chunks, size) if size > 1 else (kernel.chunks,)
+            total = Expressions().load(totals, Index(0, c_strides(extents)))
+            last = statement._replace(index=Index(0, (0, 1)[: len(extents)]), value=total)
+            steps += _schedule_kernel(Kernel(extents, [last], (0,)), vector_bytes)
+    return steps
+
+
+def schedule(steps: Sequence[Step], vector_bytes: int) -> list[Step]:
+    scheduled: list[Step] = []
+    for step in steps:
+        if isinstance(step, Kernel):
+            scheduled += _schedule_kernel(step, vector_bytes)
+        else:
+            scheduled.append(
+                step._replace(body=schedule(step.body, vector_bytes)) if isinstance(step, Repeat) else step
+            )
+    return scheduled

@@ -1,0 +1,268 @@
+"""From a graph to a plan of loop kernels, library calls and native loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from xpgrad.compiler.fusion import Steps
+from xpgrad.compiler.kernel import (
+    Buffer,
+    Copy,
+    Cursor,
+    Expr,
+    Expressions,
+    Index,
+    Kernel,
+    LibraryCall,
+    Plan,
+    Repeat,
+    Statement,
+    Step,
+    Strided,
+    c_strides,
+)
+from xpgrad.compiler.materialise import REDUCTIONS, Choice, OpCost, Role, size_of, split_axes
+from xpgrad.core import primitives as ops
+from xpgrad.core.graph import Atom, Graph, Node, Var
+from xpgrad.core.loop import Loop
+from xpgrad.core.values import Shape
+
+# One index for each axis of an array.
+Point: TypeAlias = tuple[Index, ...]
+
+
+class _Domain:
+    """The loops over an array of `shape`. An axis of size 1 has none."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.axes = [axis for axis, size in enumerate(shape) if size != 1]
+        self.extents = tuple(shape[axis] for axis in self.axes)
+        self.zero = Index(0, (0,) * len(self.axes))
+        self.point = tuple(
+            Index(0, tuple(int(axis == own) for own in self.axes)) for axis in range(len(shape))
+        )
+
+    def loops(self, axes: Sequence[int]) -> Shape:
+        return tuple(number for number, axis in enumerate(self.axes) if axis in axes)
+
+    def flat(self, point: Sequence[Index], shape: Sequence[int]) -> Index:
+        index = self.zero
+        for own, size, stride in zip(point, shape, c_strides(shape)):
+            index = index if size == 1 else index.plus(own, stride)
+        return index
+
+    def within(self, at: ops.Region, point: Point) -> Point:
+        """The point of an array that is `point` of its region `at`."""
+        inner = iter(point)
+        return tuple(
+            self.zero._replace(offset=entry.start).plus(next(inner), entry.step)
+            if isinstance(entry, range)
+            else self.zero._replace(offset=entry)
+            for entry in at
+        )
+
+    def gathered(self, value: Expr) -> Index:
+        return self.zero._replace(gathers=((value, 1),))
+
+
+def _broadcast(point: Point, shape: Shape, zero: Index) -> Point:
+    return tuple(zero if size == 1 else own for own, size in zip(point[len(point) - len(shape) :], shape))
+
+
+class _Lowering:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], cost: OpCost
+    ) -> None:
+        self.graph, self.cost = graph, cost
+        self.choice = Choice(graph, cost)
+        self.expressions = Expressions()
+        self.steps = Steps(self.expressions)
+        self.producers = {node.outputs[0]: node for node in graph.nodes}
+        self.buffers = dict(zip(graph.inputs, inputs))
+        self.outputs = list(zip(graph.outputs, outputs))
+        self.destinations = {atom: buffer for atom, buffer in reversed(self.outputs) if type(atom) is Var}
+        self.known: dict[tuple[Var, Point, Index], Expr] = {}
+
+    def run(self) -> list[Step]:
+        handlers = {
+            Role.VIEW: self.pointwise,
+            Role.POINTWISE: self.pointwise,
+            Role.REDUCTION: self.reduction,
+            Role.ASSEMBLY: self.assembly,
+            Role.LOOP: self.loop,
+            Role.LIBRARY: self.library,
+        }
+        for node, role in zip(self.graph.nodes, self.choice.roles):
+            if node.outputs[0] in self.choice.stored:
+                made = [self.destinations.get(var) or Buffer(size_of(var), var.dtype) for var in node.outputs]
+                if any(buffer.size for buffer in made):
+                    handlers[role](node, *made)
+                self.buffers.update(zip(node.outputs, made))
+        for atom, buffer in self.outputs:
+            if type(atom) is not Var or self.buffers[atom] is not buffer:
+                self.copy(atom, buffer)
+        return self.steps.steps
+
+    # The value of one element
+
+    def value(self, atom: Atom, point: Point, domain: _Domain) -> Expr:
+        if type(atom) is not Var:
+            return self.expressions.make("literal", atom.dtype, literal=atom)
+        if atom in self.buffers:
+            return self.expressions.load(self.buffers[atom], domain.flat(point, atom.shape))
+        key = atom, point, domain.zero
+        if key not in self.known:
+            self.known[key] = self.computed(self.producers[atom], point, domain)
+        return self.known[key]
+
+    def computed(self, node: Node, point: Point, domain: _Domain) -> Expr:
+        primitive, out = node.primitive, node.outputs[0]
+        if primitive is ops.iota:
+            return self.expressions.make("position", out.dtype, index=point[0])
+        source = node.inputs[0]
+        if primitive is ops.reshape:
+            if type(source) is Var and source in self.buffers:
+                return self.expressions.load(self.buffers[source], domain.flat(point, out.shape))
+            groups = split_axes(source.shape, out.shape) or []
+            inner = tuple(
+                domain.flat([point[a] for a in group], [out.shape[a] for a in group]) for group in groups
+            )
+        elif primitive is ops.permute:
+            inner = tuple(point[axis] for axis in ops.inverse_order(node.params["axes"]))
+        elif primitive is ops.index:
+            inner = domain.within(node.params["at"], point)
+        elif primitive is ops.take:
+            rank = len(node.inputs[1].shape)
+            inner = (domain.gathered(self.value(node.inputs[1], point[:rank], domain)), *point[rank:])
+        elif primitive is ops.broadcast_to or primitive is ops.fill:
+            inner = _broadcast(point, source.shape, domain.zero)
+        else:
+            args = [
+                self.value(atom, _broadcast(point, atom.shape, domain.zero), domain) for atom in node.inputs
+            ]
+            return self.expressions.make(primitive.name, out.dtype, tuple(args))
+        return self.value(source, inner, domain)
+
+    # Steps
+
+    def pointwise(self, node: Node, buffer: Buffer) -> None:
+        shape = node.outputs[0].shape
+        domain = _Domain(shape)
+        value = self.computed(node, domain.point, domain)
+        self.steps.fuse(domain.extents, Statement(buffer, domain.flat(domain.point, shape), value))
+
+    def copy(self, atom: Atom, buffer: Buffer) -> None:
+        if buffer.size == 0:
+            return
+        domain = _Domain(atom.shape)
+        statement = Statement(
+            buffer, domain.flat(domain.point, atom.shape), self.value(atom, domain.point, domain)
+        )
+        if type(atom) is Var and atom in self.buffers:
+            self.steps.append(Copy(domain.extents, [statement]), buffer)
+        else:
+            self.steps.fuse(domain.extents, statement)
+
+    def reduction(self, node: Node, buffer: Buffer) -> None:
+        (source,), (out,) = node.inputs, node.outputs
+        if size_of(source) == 0:
+            domain = _Domain(out.shape)
+            value = self.value(out.dtype.type(node.primitive is ops.reduce_prod), (), domain)
+        else:
+            domain = _Domain(source.shape)
+            value = self.value(source, domain.point, domain)
+        loops = domain.loops(node.params["axes"])
+        combine = REDUCTIONS[node.primitive] if loops else None
+        index = domain.flat(domain.point, out.shape)
+        self.steps.fuse(domain.extents, Statement(buffer, index, value, combine, reduces=bool(loops)), loops)
+
+    def assembly(self, node: Node, buffer: Buffer) -> None:
+        shape = node.outputs[0].shape
+        if node.primitive is ops.concat:
+            axis = node.params["axis"]
+            for part, span in zip(node.inputs, ops.concat_spans(node.inputs, axis)):
+                self.update(buffer, shape, part, ops.along(shape, axis, span), None)
+            return
+        self.copy(node.inputs[0], buffer)
+        if node.primitive is not ops.scatter_add:
+            combine = "add" if node.primitive is ops.index_add else None
+            self.update(buffer, shape, node.inputs[1], node.params["at"], combine)
+        elif size_of(part := node.inputs[1]):
+            domain, rank = _Domain(part.shape), len(node.inputs[2].shape)
+            row = domain.gathered(self.value(node.inputs[2], domain.point[:rank], domain))
+            index = domain.zero.plus(row, c_strides(shape)[0]).plus(
+                domain.flat(domain.point[rank:], shape[1:])
+            )
+            statement = Statement(buffer, index, self.value(part, domain.point, domain), "add")
+            self.steps.append(Kernel(domain.extents, [statement], serial=domain.loops(range(rank))), buffer)
+
+    def update(self, buffer: Buffer, shape: Shape, part: Atom, at: ops.Region, combine: str | None) -> None:
+        if size_of(part):
+            domain = _Domain(part.shape)
+            index = domain.flat(domain.within(at, domain.point), shape)
+            statement = Statement(buffer, index, self.value(part, domain.point, domain), combine)
+            self.steps.append(Kernel(domain.extents, [statement]), buffer)
+
+    def strided(self, atom: Var) -> Strided:
+        if size_of(atom) == 0:
+            return Strided(Buffer(0, atom.dtype), 0, atom.shape, c_strides(atom.shape))
+        domain = _Domain(atom.shape)
+        load = self.value(atom, domain.point, domain)
+        strides = dict(zip(domain.axes, load.index.strides))
+        # Libraries judge contiguity by every stride, those of axes of size 1 too.
+        every = tuple(strides.get(axis, own) for axis, own in enumerate(c_strides(atom.shape)))
+        return Strided(load.buffer, load.index.offset, atom.shape, every)
+
+    def library(self, node: Node, *made: Buffer) -> None:
+        operands = [self.strided(atom) if type(atom) is Var else atom for atom in node.inputs]
+        results = [
+            Strided(buffer, 0, var.shape, c_strides(var.shape)) for buffer, var in zip(made, node.outputs)
+        ]
+        self.steps.append(LibraryCall(node, operands, results), *made)
+
+    def stored(self, atom: Atom) -> Buffer:
+        if type(atom) is Var:
+            return self.buffers[atom]
+        self.copy(atom, buffer := Buffer(1, atom.dtype))
+        return buffer
+
+    def loop(self, node: Node, *made: Buffer) -> None:
+        loop = Loop(**node.params)
+        invariants, init, xs = loop.split(node.inputs)
+        cursors: list[Cursor] = []
+
+        def pointer(target: Buffer, var: Atom, *, moves: bool) -> Buffer:
+            size = size_of(var)
+            start, step = (size * (loop.length - 1), -size) if loop.reverse else (0, size)
+            cursors.append(
+                Cursor(Buffer(size, var.dtype, temporary=False), target, start * moves, step * moves)
+            )
+            return cursors[-1].pointer
+
+        # Each carry goes back and forth between two buffers, starting so that it ends in the result.
+        swaps = []
+        for atom, result in zip(init, made):
+            pair = (result, Buffer(result.size, result.dtype))
+            first, second = pair[::-1] if loop.length % 2 else pair
+            self.copy(atom, first)
+            swaps.append((pointer(first, atom, moves=False), pointer(second, atom, moves=False)))
+        if loop.length == 0:
+            return
+        fixed_vars, _, slice_vars = loop.split(loop.body.inputs)
+        inputs = [pointer(self.stored(atom), var, moves=False) for atom, var in zip(invariants, fixed_vars)]
+        inputs += [current for current, _ in swaps]
+        inputs += [pointer(self.stored(atom), var, moves=True) for atom, var in zip(xs, slice_vars)]
+        outputs = [following for _, following in swaps]
+        stacks = zip(made[loop.carried :], loop.body.outputs[loop.carried :])
+        outputs += [pointer(buffer, atom, moves=True) for buffer, atom in stacks]
+        body = _Lowering(loop.body, inputs, outputs, self.cost).run()
+        self.steps.append(Repeat(loop.length, body, cursors, swaps), *made)
+
+
+def lower(graph: Graph, cost: OpCost) -> Plan:
+    inputs, outputs = (
+        [Buffer(size_of(atom), atom.dtype, temporary=False) for atom in atoms]
+        for atoms in (graph.inputs, graph.outputs)
+    )
+    return Plan(inputs, outputs, _Lowering(graph, inputs, outputs, cost).run())

@@ -1,0 +1,166 @@
+"""Which values get a buffer. Every other is worked out inside each kernel that uses it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import TypeAlias
+
+from xpgrad.compiler.kernel import has_arithmetic
+from xpgrad.core import primitives as ops
+from xpgrad.core.graph import Atom, Graph, Node, Var
+from xpgrad.core.loop import scan
+from xpgrad.core.rules import Elementwise
+from xpgrad.core.values import Shape
+
+# A target's cost, in instructions, of an elementwise op on a dtype; None if it has no code for it.
+OpCost: TypeAlias = Callable[..., int | None]
+
+REDUCTIONS = {
+    ops.reduce_sum: "add",
+    ops.reduce_prod: "multiply",
+    ops.reduce_max: "maximum",
+    ops.reduce_min: "minimum",
+}
+_VIEWS = {ops.reshape, ops.permute, ops.broadcast_to, ops.index}
+
+# The repeated work, per element, that is worth a buffer: one that stays in cache, and one that does not.
+_CACHE_BYTES = 1 << 20
+_WORTH_A_SMALL_BUFFER, _WORTH_A_LARGE_BUFFER = 4, 16
+_MOST_INLINED = 64
+
+
+class Role(Enum):
+    VIEW = auto()
+    POINTWISE = auto()
+    REDUCTION = auto()
+    ASSEMBLY = auto()
+    LOOP = auto()
+    LIBRARY = auto()
+
+
+def role_of(node: Node, cost: OpCost) -> Role:
+    primitive = node.primitive
+    if primitive in _VIEWS:
+        return Role.VIEW
+    if isinstance(primitive, Elementwise):
+        known = cost(primitive.name, node.inputs[-1].dtype, node.outputs[0].dtype) is not None
+        return Role.POINTWISE if known else Role.LIBRARY
+    if primitive in (ops.fill, ops.iota, ops.take):
+        return Role.POINTWISE
+    if primitive in (ops.concat, ops.index_update):
+        return Role.ASSEMBLY
+    if primitive is scan:
+        return Role.LOOP
+    if primitive in REDUCTIONS and has_arithmetic(node.outputs[0].dtype):
+        return Role.REDUCTION
+    if isinstance(primitive, ops.Update) and has_arithmetic(node.outputs[0].dtype):
+        return Role.ASSEMBLY
+    return Role.LIBRARY
+
+
+def size_of(atom: Atom) -> int:
+    return math.prod(atom.shape)
+
+
+def split_axes(old: Shape, new: Shape) -> list[list[int]] | None:
+    """For each old axis, the new ones that it splits into. None if a reshape merges axes."""
+    groups, axis = [], 0
+    for size in old:
+        group, reached = [], 1
+        while reached < size:
+            group.append(axis)
+            reached, axis = reached * new[axis], axis + 1
+        if reached != size:
+            return None
+        groups.append(group)
+    return groups
+
+
+def _variables(node: Node) -> list[Var]:
+    return list({atom: None for atom in node.inputs if type(atom) is Var})
+
+
+class Choice:
+    """`stored` holds the variables that have a buffer."""
+
+    def __init__(self, graph: Graph, cost: OpCost) -> None:
+        self.roles = [role_of(node, cost) for node in graph.nodes]
+        self.stored: set[Var] = {*graph.inputs, *(atom for atom in graph.outputs if type(atom) is Var)}
+        self._cost = cost
+        self._nodes = list(zip(graph.nodes, self.roles))
+        self._store_what_must_be()
+        self._store_what_is_reused()
+        self._bound_expressions()
+
+    def _store_what_must_be(self) -> None:
+        viewed: dict[Var, Atom] = {}
+
+        def store_beneath_views(atom: Atom) -> None:
+            while (
+                type(atom) is Var and atom in viewed and atom not in self.stored and type(viewed[atom]) is Var
+            ):
+                atom = viewed[atom]
+            if type(atom) is Var:
+                self.stored.add(atom)
+
+        for node, role in self._nodes:
+            if role not in (Role.VIEW, Role.POINTWISE) or size_of(node.outputs[0]) == 0:
+                self.stored.update(node.outputs)
+            elif role is Role.VIEW:
+                viewed[node.outputs[0]] = node.inputs[0]
+                if (
+                    node.primitive is ops.reshape
+                    and split_axes(node.inputs[0].shape, node.params["shape"]) is None
+                ):
+                    self.stored.update(_variables(node))
+            if role is Role.LOOP:
+                self.stored.update(_variables(node))
+            elif role is Role.LIBRARY or node.primitive is ops.take:
+                for atom in node.inputs if role is Role.LIBRARY else node.inputs[:1]:
+                    store_beneath_views(atom)
+
+    def _own_cost(self, node: Node) -> int:
+        if isinstance(node.primitive, Elementwise):
+            return self._cost(node.primitive.name, node.inputs[-1].dtype, node.outputs[0].dtype) or 0
+        return 2 if node.primitive is ops.take else 0
+
+    def _store_what_is_reused(self) -> None:
+        # What one element costs to work out again: operands that are broadcast will be stored first.
+        cost: dict[Var, int] = defaultdict(lambda: 1)
+        for node, role in self._nodes:
+            out = node.outputs[0]
+            if out not in self.stored:
+                full_size = [var for var in _variables(node) if size_of(var) >= size_of(out)]
+                cost[out] = min(self._own_cost(node) + sum(cost[var] for var in full_size), _MOST_INLINED)
+        demand: dict[Var, int] = defaultdict(int)
+        for node, role in reversed(self._nodes):
+            out = node.outputs[0]
+            size = size_of(out)
+            if role is Role.POINTWISE and out not in self.stored and self._own_cost(node):
+                worth = (
+                    _WORTH_A_SMALL_BUFFER
+                    if size * out.dtype.itemsize <= _CACHE_BYTES
+                    else _WORTH_A_LARGE_BUFFER
+                )
+                if cost[out] * (demand[out] - size) > worth * size:
+                    self.stored.add(out)
+            for var in _variables(node):
+                if role not in (Role.VIEW, Role.POINTWISE):
+                    demand[var] += size_of(var)
+                elif size_of(var) == 1 < size:
+                    demand[var] += 1  # It is worked out once, before the loops.
+                else:
+                    demand[var] += size if out in self.stored else demand[out]
+
+    def _bound_expressions(self) -> None:
+        inlined: dict[Var, int] = {}
+        for node, _ in self._nodes:
+            if (out := node.outputs[0]) not in self.stored:
+                count = 1 + sum(inlined.get(var, 0) for var in _variables(node))
+                if count > _MOST_INLINED:
+                    self.stored.add(out)
+                else:
+                    inlined[out] = count

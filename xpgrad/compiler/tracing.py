@@ -1,0 +1,109 @@
+"""The trace and frame in which `jit` records a function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xpgrad.backends.base import Backend
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import primitives as ops
+from xpgrad.core.cells import Cell
+from xpgrad.core.graph import Node, Var
+from xpgrad.core.staging import Staged, Staging, StagingFrame
+from xpgrad.core.values import BOOL, Tracer, Value, check_alive, placement
+from xpgrad.errors import user_line
+
+
+class NeedsPlainArray(BaseException):
+    """Ends a trace. It is no `Exception`, so that users' handlers do not catch it and take another path."""
+
+
+def fingerprint(value: Value) -> bytes:
+    """A guard's value, to the bit."""
+    return (placement(value) or NUMPY).to_numpy(value).tobytes()
+
+
+class Recording(Staging):
+    """Knows its inputs' values, so that Python can branch on any value at the price of a guard."""
+
+    __slots__ = ("_indexed", "_producers", "guards", "known", "plain_array_at")
+    label = "jit"
+    outermost = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.known: dict[Var, Value] = {}
+        self.guards: list[tuple[Value, bytes]] = []
+        self.plain_array_at: str | None = None
+        self._producers: dict[Var, int] = {}
+        self._indexed = 0
+
+    def known_input(self, value: Value) -> Staged:
+        staged = self.input(value)
+        self.known[staged.var] = value
+        return staged
+
+    def concretise(self, tracer: Tracer, kind: type) -> Value:
+        if kind is np.ndarray:
+            self.plain_array_at = user_line()
+            raise NeedsPlainArray
+        # Guard on no more than Python sees.
+        if kind is bool:
+            tracer = ops.convert(tracer, BOOL)
+        elif kind is int and tracer.dtype.kind == "f":
+            tracer = ops.trunc(tracer)
+        value = self._evaluate(self.atom(tracer))
+        self.guards.append((tracer, fingerprint(value)))
+        return value
+
+    def _missing(self, wanted: Var) -> Sequence[Node]:
+        for number in range(self._indexed, len(self.nodes)):
+            self._producers.update(dict.fromkeys(self.nodes[number].outputs, number))
+        self._indexed = len(self.nodes)
+        needed: set[int] = set()
+        pending = [wanted]
+        while pending:
+            var = pending.pop()
+            if var not in self.known and self._producers[var] not in needed:
+                needed.add(self._producers[var])
+                pending += [atom for atom in self.nodes[self._producers[var]].inputs if type(atom) is Var]
+        return [self.nodes[number] for number in sorted(needed)]
+
+    def _evaluate(self, wanted: Var) -> Value:
+        self.known.update({var: value for value, var in self.captured.values()})
+        with np.errstate(all="ignore"):
+            for node in self._missing(wanted):
+                args = [self.known[atom] if type(atom) is Var else atom for atom in node.inputs]
+                self.known.update(zip(node.outputs, node.run(args, plain=True)))
+        return self.known[wanted]
+
+
+class RecordingFrame(StagingFrame):
+    """Each cell that the function reads becomes an input of the graph."""
+
+    __slots__ = ("entering", "recording", "switches", "used")
+
+    def __init__(self, backend: Backend | None) -> None:
+        self.recording = Recording()
+        super().__init__(backend, self.recording)
+        self.shared.fixes_captures = True
+        self.entering: dict[Cell, Staged] = {}
+        self.used: dict[int, object] = {}
+        # What each watched attribute was when first read; None if the function set it first.
+        self.switches: dict[tuple[int, str], tuple[object, object] | None] = {}
+
+    def inherit(self, cell: Cell) -> Value:
+        if cell._born > self.id:
+            return cell._stored
+        if cell not in self.entering:
+            self.entering[cell] = self.recording.known_input(check_alive(cell._stored))
+        return self.entering[cell]
+
+    def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
+        self.used[id(holder)] = holder
+        if attribute:
+            self.switches.setdefault(
+                (id(holder), attribute), None if written else (holder, getattr(holder, attribute))
+            )

@@ -1,0 +1,169 @@
+"""One traced path through a function: its code, and what must hold for that code to be right."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpgrad.compiler.dependencies import Dependencies
+from xpgrad.compiler.effects import Effects
+from xpgrad.compiler.executables import executable_for
+from xpgrad.compiler.simplify import simplify
+from xpgrad.compiler.tracing import NeedsPlainArray, RecordingFrame, fingerprint
+from xpgrad.core import trees
+from xpgrad.core.boundary import Arguments, backend_among
+from xpgrad.core.cells import Stateful
+from xpgrad.core.graph import Graph
+from xpgrad.core.handle import Handle, weak
+from xpgrad.core.operands import is_array, plain, unbox
+from xpgrad.core.values import Value, placement
+
+
+class Call(NamedTuple):
+    """`roots` are the function and the arguments known by identity; `floats` the places of changing floats."""
+
+    tree: tuple[tuple[Any, ...], dict[str, Any]]
+    leaves: list[Any]
+    structure: trees.Structure
+    roots: list[object]
+    floats: Collection[int]
+
+
+class CannotCompile(Exception):
+    """The message is the reason."""
+
+
+class GuardFailed(Exception):
+    """`path` has the guards' values up to the first that differs; any variant that fits begins so."""
+
+    def __init__(self, path: list[bytes]) -> None:
+        self.path = path
+
+
+def is_input(leaf: Any) -> bool:
+    return is_array(leaf) and (not isinstance(leaf, np.ndarray) or leaf.dtype.kind in "biufc")
+
+
+def input_value(leaf: Any) -> Value:
+    return np.float64(leaf) if type(leaf) is float else unbox(leaf) if type(leaf) is Handle else plain(leaf)
+
+
+class Variant:
+    def __init__(self, f: Callable[..., Any], call: Call) -> None:
+        self.positions = [n for n, leaf in enumerate(call.leaves) if is_input(leaf) or n in call.floats]
+        values = [input_value(call.leaves[number]) for number in self.positions]
+        self.converts = any(value is not call.leaves[number] for value, number in zip(values, self.positions))
+        with RecordingFrame(backend_among(call.leaves)) as frame:
+            recording, arguments, boxed = frame.recording, Arguments(frame, borrow=True), list(call.leaves)
+            inputs = list(map(recording.known_input, values))
+            for number, staged in zip(self.positions, inputs):
+                # Whether arguments overlap is asked on each call, so here none does.
+                boxed[number] = (
+                    weak(staged)
+                    if number in call.floats
+                    else arguments.box(boxed[number], staged, alone=True)
+                )
+            try:
+                self.effects = effects = Effects(f, call.tree, call.structure, boxed)
+            except (NeedsPlainArray, Exception):
+                if recording.plain_array_at is None:
+                    raise
+            if recording.plain_array_at is not None:
+                raise CannotCompile(
+                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). Use xp functions "
+                    "there; host code that must stay is what a callback is for, so keep it outside jit"
+                )
+            self._depend_on(frame, call)
+            outputs = [*effects.values, *(tracer for tracer, _ in recording.guards)]
+            graph, self.constants = recording.graph([*inputs, *frame.entering.values()], outputs)
+        self.path = [expected for _, expected in recording.guards]
+        self.graph = simplify(graph)
+        self.executable = executable_for(self.graph)
+        effects.values = []
+        self._traced_inputs = [
+            *self.constants,
+            *values,
+            *(recording.known[s.var] for s in frame.entering.values()),
+        ]
+
+    def take_traced_inputs(self) -> tuple[list[Value], Any]:
+        """The inputs of the call that was traced, and what it returned. The variant keeps neither."""
+        taken = self._traced_inputs, self.effects.returned
+        self._traced_inputs, self.effects.returned = [], None
+        return taken
+
+    def _depend_on(self, frame: RecordingFrame, call: Call) -> None:
+        born = [cell for cell in frame.writes if cell._born > frame.id]
+        targets = [*frame.entering, *frame.writes, *frame.used.values()]
+        watched = [node for node in frame.used.values() if isinstance(node, Stateful)] + call.roots[1:]
+        switches = [(*entry, name) for (_, name), entry in frame.switches.items() if entry is not None]
+        self.dependencies = Dependencies(call.roots, targets, watched, {"_training"})
+        # A cell made during the trace is local to each call, unless it outlives it. Then the function
+        # has set something up, and the next call will take another path.
+        kept = self.dependencies.reached | Dependencies([self.effects.returned], born, (), ()).reached
+        lasting = {cell for cell in born if id(cell) in kept}
+        self.reusable = not lasting
+        self.effects.add_writes(
+            {c: value for c, value in frame.writes.items() if c._born < frame.id or c in lasting}
+        )
+        self.switches = [(weakref.ref(holder), name, value) for holder, value, name in switches]
+        self.cells = [
+            (weakref.ref(cell), staged.shape, cell._stored.dtype, staged.backend)
+            for cell, staged in frame.entering.items()
+        ]
+        self.references = [*self.effects.references(), *(entry[0] for entry in self.cells)]
+
+    def is_obsolete(self) -> bool:
+        return any(reference() is None for reference in self.references) or self.dependencies.is_obsolete()
+
+    def inputs(self, call: Call) -> list[Value] | None:
+        """The graph's inputs, or None if this variant was traced for another state of things."""
+        if not self.dependencies.hold(call.roots):
+            return None
+        leaves = call.leaves
+        given = (
+            [input_value(leaves[n]) for n in self.positions]
+            if self.converts
+            else [leaves[n] for n in self.positions]
+        )
+        if not self.references and not self.switches:
+            return self.constants + given
+        for reference, name, value in self.switches:
+            # One that has gone was made during the trace, or is caught by the other checks.
+            if getattr(reference(), name, value) != value:
+                return None
+        for reference, shape, dtype, backend in self.cells:
+            if (cell := reference()) is None:
+                return None
+            given.append(stored := cell._stored)
+            if placement(stored) is not backend or stored.shape != shape or stored.dtype != dtype:
+                return None
+        return None if any(reference() is None for reference in self.references) else self.constants + given
+
+    def run(self, inputs: Sequence[Value]) -> list[Value]:
+        try:
+            outputs = self.executable(inputs)
+        except (IndexError, ValueError):
+            # Code behind a failed guard may raise. If none failed, the interpreter says what is wrong and where.
+            with np.errstate(all="ignore"):
+                guards = self.graph.outputs[len(self.graph.outputs) - len(self.path) :]
+                self._check(self._only(guard).run(inputs, plain=True)[0] for guard in guards)
+                try:
+                    self.graph.run(inputs, plain=True)
+                except (IndexError, ValueError) as exact:
+                    raise exact from None
+            raise
+        if self.path:
+            self._check(outputs[-len(self.path) :])
+        return outputs
+
+    def _only(self, output: Any) -> Graph:
+        return Graph(self.graph.inputs, self.graph.nodes, [output]).pruned()
+
+    def _check(self, guards: Any) -> None:
+        for number, (found, expected) in enumerate(zip(map(fingerprint, guards), self.path)):
+            if found != expected:
+                raise GuardFailed([*self.path[:number], found]) from None
