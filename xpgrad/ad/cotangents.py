@@ -31,7 +31,7 @@ class _Buffer:
             self.value, self.owned = piece.add(*operands, **piece.params), True
 
 
-class Partial:
+class Pieces:
     """A cotangent that pieces are being added to. `live` is None once every element is, or if nobody asks."""
 
     __slots__ = ("live", "total")

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.ad.cotangents import Partial
+from xpgrad.ad.cotangents import Pieces
 from xpgrad.core import masks
-from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked, Piece
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive
 from xpgrad.core.rules import Elementwise, Linear
-from xpgrad.core.values import Params, Spec, Trace, Tracer, Value, check_alive, dtype_of, is_inexact
+from xpgrad.core.values import HOST_SCALARS, ON_HOST, Params, Spec, Trace, Tracer, Value, check_alive, dtype_of, is_inexact
 
-_add = ops.add.call
+_new = object.__new__
 
 
 class Taped(Tracer):
@@ -34,7 +33,7 @@ class Taped(Tracer):
 
 class Tape(Trace):
     """An elementwise op adds one entry per operand: (slot, parent, partial, kept values, fit), where
-    `fit` is the operand's `Spec` if that differs from the result's. Any other op adds one entry:
+    `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's. Any other op adds one entry:
     (slots, parents, pullback, None, None).
     """
 
@@ -58,33 +57,43 @@ class Tape(Trace):
     def owns(self, value: Value) -> bool:
         return type(value) is Taped and value.trace is self
 
-    def _edge(self, result: Taped, operand: Taped, stated: Any, values: tuple[Value, ...]) -> None:
-        partial, select = stated
-        same = operand.shape == result.shape and operand.dtype is result.dtype
-        fit = None if same else Spec(operand.shape, operand.dtype)
-        self.entries.append((result.slot, operand.slot, partial, select(values), fit))
+    # `unary` and `binary` are `process` for NumPy operands that need no broadcasting or conversion. Small
+    # eager programs spend their time here, so these avoid every call and loop that they can.
 
     def unary(self, primitive: Elementwise, x: Taped) -> Value:
-        out = primitive.call(x.primal)
-        if not primitive.differentiable:
-            return out
-        result = Taped(self, out, x.dtype if primitive.result is None else dtype_of(out))
-        self._edge(result, x, primitive.partials[0], (x.primal, out))
+        a, partial = x.primal, primitive.partials[0]
+        if type(a) not in ON_HOST or partial is None or primitive.result is not None:
+            return self.process(primitive, (x,), {})
+        result = _new(Taped)
+        result.primal = out = primitive.on_numpy(a)
+        result.trace, result.shape, result.dtype = self, x.shape, x.dtype
+        result.slot = slot = self.next_slot()
+        self.entries.append((slot, x.slot, partial, partial.keeps((a, out)), None))
         return result
 
     def binary(self, primitive: Elementwise, x: Value, y: Value) -> Value:
-        x_is_mine = type(x) is Taped and x.trace is self
-        y_is_mine = type(y) is Taped and y.trace is self
-        a, b = x.primal if x_is_mine else x, y.primal if y_is_mine else y
-        out = primitive.call(a, b)
         for_x, for_y = primitive.partials
-        if not ((x_is_mine and for_x) or (y_is_mine and for_y)):
-            return out
-        result, values = Taped(self, out, x.dtype if x_is_mine else y.dtype), (a, b, out)
-        if x_is_mine and for_x:
-            self._edge(result, x, for_x, values)
-        if y_is_mine and for_y:
-            self._edge(result, y, for_y, values)
+        if type(x) is Taped and x.trace is self:
+            model, a = x, x.primal
+            if type(y) is Taped and y.trace is self:
+                b, simple = y.primal, x.shape == y.shape and type(y.primal) in ON_HOST
+            else:
+                b, for_y, simple = y, None, type(y) in HOST_SCALARS
+            simple = simple and type(a) in ON_HOST
+        else:
+            model, a, b, for_x = y, x, y.primal, None
+            simple = type(a) in HOST_SCALARS and type(b) in ON_HOST
+        if not simple or (for_x is None and for_y is None):
+            return self.process(primitive, (x, y), {})
+        result = _new(Taped)
+        result.primal = out = primitive.on_numpy(a, b)
+        result.trace, result.shape, result.dtype = self, model.shape, model.dtype
+        result.slot = slot = self.next_slot()
+        values = a, b, out
+        if for_x is not None:
+            self.entries.append((slot, x.slot, for_x, for_x.keeps(values), None))
+        if for_y is not None:
+            self.entries.append((slot, y.slot, for_y, for_y.keeps(values), None))
         return result
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
@@ -94,10 +103,12 @@ class Tape(Trace):
             return primitive(*primals, **params)
         if isinstance(primitive, Elementwise):
             out = primitive(*primals)
-            result = Taped(self, out, dtype_of(out))
-            for taped, stated in zip(mine, primitive.partials):
-                if taped is not None:
-                    self._edge(result, taped, stated, (*primals, out))
+            edges = [(t, partial) for t, partial in zip(mine, primitive.partials) if t is not None and partial]
+            if not edges:
+                return out
+            result, values = Taped(self, out, dtype_of(out)), (*primals, out)
+            for t, partial in edges:
+                self.entries.append((result.slot, t.slot, partial, partial.keeps(values), Spec(t.shape, t.dtype)))
             return result
         needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
         out, pullback = primitive.vjp(self, primals, needs, params)
@@ -114,35 +125,37 @@ class Tape(Trace):
         self, seeds: Sequence[tuple[int, Any]], wanted: Sequence[int], *, consume: bool
     ) -> list[Any]:
         """The cotangents (None if zero) of the slots `wanted`. With `consume`, entries are freed on the way."""
-        totals: dict[int, Any] = {}
+        totals: list[Any] = [None] * (self.next_slot() + 1)
         entries = self.entries if consume else list(self.entries)
+        array, add = np.ndarray, np.add
         # A NaN that matters shows in the result. One in a discarded element must not warn.
         with np.errstate(all="ignore"):
             for slot, seed in seeds:
-                totals[slot] = masks.plus(totals.get(slot), seed)
+                totals[slot] = masks.plus(totals[slot], seed)
             current, t = None, None
             while entries:
-                slot, parent, rule, kept, fit = entries.pop()
+                slot, parent, partial, kept, fit = entries.pop()
                 if kept is None:
-                    self._pull(totals, slot, parent, rule)
+                    self._pull(totals, slot, parent, partial)
                     continue
                 if slot != current:
-                    current, t = slot, totals.pop(slot, None)
-                    if type(t) is Partial:
-                        t = t.finished()
-                if t is None:
+                    current, t, totals[slot] = slot, totals[slot], None
+                if fit is None and type(t) is array:
+                    term = t if partial.is_identity else partial.on_numpy(t, *kept)
+                elif t is None:
                     continue
-                term = masks.through(rule, t, kept) if type(t) is Masked else rule(t, *kept)
-                if fit is not None:
-                    term = self._fitted(term, fit, parent)
-                earlier = totals.get(parent)
+                else:
+                    t = _finished(t)
+                    term = masks.through(partial.rule, t, kept) if type(t) is Masked else partial.rule(t, *kept)
+                    term = term if fit is None else self._fitted(term, fit, parent)
+                earlier = totals[parent]
                 if earlier is None:
                     totals[parent] = term
-                elif type(earlier) in _SPECIAL or type(term) is Masked:
-                    totals[parent] = masks.plus(_finished(earlier), term)
+                elif type(earlier) is array and type(term) is array:
+                    totals[parent] = add(earlier, term)
                 else:
-                    totals[parent] = _add(earlier, term)
-            return [_finished(totals.get(slot)) for slot in wanted]
+                    totals[parent] = masks.plus(_finished(earlier), term)
+            return [_finished(totals[slot]) for slot in wanted]
 
     def _fitted(self, term: Any, fit: Spec, parent: int) -> Any:
         term = masks.project(term, fit.dtype)
@@ -151,32 +164,34 @@ class Tape(Trace):
         return masks.unbroadcast(term, fit.shape, keep_mask=parent not in self.maskless)
 
     def _pull(
-        self, totals: dict[int, Any], slots: Any, parents: Sequence[Any], pullback: Callable[..., Any]
+        self, totals: list[Any], slots: Any, parents: Sequence[Any], pullback: Callable[..., Any]
     ) -> None:
         if type(slots) is list:
-            t = [None if slot is None else _finished(totals.pop(slot, None)) for slot in slots]
+            t = [None if slot is None else _taken(totals, slot) for slot in slots]
             if all(part is None for part in t):
                 return
-        elif (t := _finished(totals.pop(slots, None))) is None:
+        elif (t := _taken(totals, slots)) is None:
             return
         for parent, term in zip(parents, pullback(t)):
             if parent is None or term is None:
                 continue
             slot, spec, backend = parent
-            earlier = totals.get(slot)
+            earlier = totals[slot]
             if type(term) is not Piece:
                 totals[slot] = masks.plus(_finished(earlier), term)
                 continue
-            if type(earlier) is not Partial:
-                earlier = totals[slot] = Partial(earlier, spec, backend, slot not in self.maskless)
+            if type(earlier) is not Pieces:
+                earlier = totals[slot] = Pieces(earlier, spec, backend, slot not in self.maskless)
             earlier.add(term)
 
 
-_SPECIAL = (Masked, Partial)
+def _taken(totals: list[Any], slot: int) -> Any:
+    total, totals[slot] = totals[slot], None
+    return _finished(total)
 
 
 def _finished(total: Any) -> Any:
-    return total.finished() if type(total) is Partial else total
+    return total.finished() if type(total) is Pieces else total
 
 
 def record(

@@ -163,7 +163,8 @@ class Dependencies:
         self.reached = set(found)
         self._checks: list[_Check] = []
         self._references: list[weakref.ref[Any]] = []
-        self._root_tests = [_same_as(root, self._references) for root in roots]
+        # The first root is the function itself.
+        self._root_tests = [_same_as(root, self._references) for root in roots[1:]]
         places = {id(root): place for place, root in enumerate(roots)}
         relevant = _leading_to({*map(id, targets), *map(id, watched)}, links)
         for holder, (getter, key, child) in links:
@@ -185,9 +186,10 @@ class Dependencies:
         return any(reference() is None for reference in self._references)
 
     def hold(self, roots: list[object]) -> bool:
-        for test, root in zip(self._root_tests, roots):
-            if not test(root):
-                return False
+        if not self._checks and not self._root_tests:
+            return True
+        if not all(test(root) for test, root in zip(self._root_tests, roots[1:])):
+            return False
         found = list(roots)
         try:
             for holder, getter, key, test, twin in self._checks:

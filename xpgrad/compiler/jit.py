@@ -85,20 +85,20 @@ class Jitted(Opaque):
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
         leaves, structure = trees.flatten(tree := (args, kwargs))
         roots: list[object] = [self._function]
-        key = [
-            (leaf.shape, leaf.dtype, leaf.flags.c_contiguous)
-            if type(leaf) is np.ndarray and leaf.dtype.kind == "f"
-            else _signature(leaf, roots)
-            for leaf in leaves
-        ]
+        key: list[Hashable] = [structure, get_backend()]
+        for leaf in leaves:
+            if type(leaf) is np.ndarray and (dtype := leaf.dtype).kind in "fiubc":
+                key.append((leaf.shape, dtype, leaf.flags.c_contiguous))
+            else:
+                key.append(_signature(leaf, roots))
         floats: Any = ()
         if self._changing_floats:
             floats = [
                 number for number in self._changing_floats.get(structure, ()) if type(leaves[number]) is float
             ]
             for number in floats:
-                key[number] = float
-        return Call(tree, leaves, structure, roots, floats), (structure, get_backend(), *key)
+                key[2 + number] = float
+        return Call(tree, leaves, structure, roots, floats), tuple(key)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current_frame() is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from xpgrad.core.operands import is_array, plain, unbox
 from xpgrad.core.values import Value, placement
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """`roots` are the function and the arguments known by identity; `floats` the places of changing floats."""
 
     tree: tuple[tuple[Any, ...], dict[str, Any]]

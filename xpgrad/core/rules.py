@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +65,29 @@ def align_batched(args: Sequence[Value], batched: Sequence[bool]) -> list[Value]
     ]
 
 
+def same(t: Value) -> Value:
+    return t
+
+
+class Partial:
+    """One elementwise partial. `keeps` picks what `rule` takes after `t`."""
+
+    __slots__ = ("is_identity", "keeps", "on_numpy", "rule")
+
+    def __init__(self, rule: Rule, operands: str) -> None:
+        self.rule = rule
+        self.is_identity = rule is same
+        self.keeps = kept_by(rule, operands)
+        self.on_numpy: Rule = self._specialise
+
+    def _specialise(self, *args: Value) -> Any:
+        # The same code with each op's name bound straight to its ufunc, which skips dispatch.
+        names = self.rule.__globals__
+        direct = {name: op.on_numpy for name, op in names.items() if isinstance(op, Elementwise)}
+        self.on_numpy = FunctionType(self.rule.__code__, names | direct, closure=self.rule.__closure__)
+        return self.on_numpy(*args)
+
+
 class Elementwise(Primitive):
     """An op whose operands share one dtype and broadcast. A rule may pass a Python scalar beside an array.
 
@@ -83,11 +107,9 @@ class Elementwise(Primitive):
         on_numpy: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name, impl=impl or self._standard, shape=self._shape, batch=self._batch)
-        self.partials = [None if rule is None else (rule, kept_by(rule, self.operands)) for rule in partials]
+        self.partials = [None if rule is None else Partial(rule, self.operands) for rule in partials]
         self.differentiable = any(partials)
         self.result = result
-        # The bound method, which is quicker to call than the instance.
-        self.call = self.__call__
         self.on_numpy: Callable[..., Any] = on_numpy or (self._evaluate if impl else getattr(np, name))
 
     def _evaluate(self, *args: Value) -> Value:
@@ -121,7 +143,7 @@ class Elementwise(Primitive):
         with np.errstate(all="ignore"):
             for t, stated in zip(tangents, self.partials):
                 if t is not None and stated is not None:
-                    partial, kept = stated[0], stated[1](values)
+                    partial, kept = stated.rule, stated.keeps(values)
                     term = masks.through(partial, t, kept) if type(t) is masks.Masked else partial(t, *kept)
                     total = masks.plus(total, masks.project(term, dtype_of(out)))
         return out, None if total is None else masks.expand(total, out)

@@ -10,13 +10,9 @@ import numpy as np
 
 from xpgrad.backends.base import Backend, DType
 from xpgrad.core.masks import Masked
-from xpgrad.core.rules import Binary, Elementwise, Unary
+from xpgrad.core.rules import Binary, Elementwise, Unary, same
 from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
 from xpgrad.errors import IndexingError
-
-
-def _same(t: Value) -> Value:
-    return t
 
 
 def _boolean(dtype: DType) -> DType:
@@ -47,7 +43,7 @@ def _cast(dtype: DType) -> Unary:
     def impl(backend: Backend, x: Value) -> Value:
         return backend.xp.astype(x, backend.native_dtype(dtype))
 
-    partial = _same if dtype.kind in "fc" else None
+    partial = same if dtype.kind in "fc" else None
     return Unary(
         f"to_{dtype}", partial, result=lambda _: dtype, impl=impl, on_numpy=lambda x: x.astype(dtype)
     )
@@ -73,7 +69,7 @@ where: Elementwise = Elementwise(
     # Indexing with () keeps a result made from host scalars a host scalar.
     impl=lambda backend, c, x, y: np.where(c, x, y)[()] if backend.xp is np else backend.xp.where(c, x, y),
 )
-stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=_same)
+stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=same)
 
 
 def out_of_range(index: int | None, size: int, where: str | None = None) -> IndexingError:
@@ -96,8 +92,8 @@ wrap_index = Binary("wrap_index", None, None, impl=_wrap_index)
 
 # Arithmetic
 
-add: Binary = Binary("add", _same, _same)
-subtract: Binary = Binary("subtract", _same, lambda t: negative(t))
+add: Binary = Binary("add", same, same)
+subtract: Binary = Binary("subtract", same, lambda t: negative(t))
 multiply: Binary = Binary("multiply", lambda t, y: multiply(t, y), lambda t, x: multiply(t, x))
 divide: Binary = Binary(
     "divide", lambda t, y: divide(t, y), lambda t, y, out: multiply(t, negative(divide(out, y)))
@@ -106,7 +102,7 @@ negative: Unary = Unary("negative", lambda t: negative(t))
 square: Unary = Unary("square", lambda t, x: multiply(t, add(x, x)))
 sqrt: Unary = Unary("sqrt", lambda t, out: divide(t, add(out, out)))
 floor_divide = Binary("floor_divide", None, None)
-remainder = Binary("remainder", _same, lambda t, x, y: multiply(t, negative(floor_divide(x, y))))
+remainder = Binary("remainder", same, lambda t, x, y: multiply(t, negative(floor_divide(x, y))))
 
 # The root in a norm or a standard deviation, whose derivative at 0 is 0.
 norm_root: Unary = Unary(
@@ -172,7 +168,7 @@ def _imag_partial(t: Value) -> Value:
     return multiply(convert(t, np.result_type(dtype_of(t), np.complex64)), -1j)
 
 
-real: Unary = Unary("real", _same, result=real_dtype)
+real: Unary = Unary("real", same, result=real_dtype)
 imag: Unary = Unary("imag", _imag_partial, result=real_dtype)
 conj: Unary = Unary("conj", lambda t: conj(t))
 

@@ -12,7 +12,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import box, box_new, cast, promote, unbox, unshared
 from xpgrad.core.rules import Elementwise
-from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
+from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -36,48 +36,58 @@ BITS = Domain("biu", "integers or booleans")
 INTEGERS = Domain("iu", "integers")
 
 
-class Function:
+class Operation(NamedTuple):
     """`on_values` takes values of one dtype in `domain`. `on_booleans` replaces it for those."""
 
-    def __init__(
-        self,
-        name: str,
-        on_values: Callable[..., Value],
-        domain: Domain,
-        on_booleans: Callable[..., Value] | None = None,
-    ) -> None:
-        self.__name__ = self.__qualname__ = name
-        self.__doc__ = f"The array API standard's `{name}`."
-        self.on_values = on_values.call if isinstance(on_values, Elementwise) else on_values
-        self.domain = domain
-        self.on_booleans = on_booleans
-
-    def __repr__(self) -> str:
-        return f"<function xp.{self.__name__}>"
-
-    def __reduce__(self) -> str:
-        return self.__name__
+    name: str
+    on_values: Callable[..., Value]
+    domain: Domain
+    on_booleans: Callable[..., Value] | None
 
     def compute(self, *operands: Any) -> Value:
         values, dtype = promote(*operands, inexact=self.domain.inexact)
         if dtype.kind not in self.domain.kinds:
-            raise ArgumentTypeError(f"{self.__name__} takes {self.domain.name}, not {dtype}.")
+            raise ArgumentTypeError(f"{self.name} takes {self.domain.name}, not {dtype}.")
         result = (self.on_booleans if dtype.kind == "b" and self.on_booleans else self.on_values)(*values)
         return unshared(result) if result is values[0] else result
 
 
-class UnaryFunction(Function):
-    def __call__(self, x: Any, /) -> Any:
-        if type(x) is Handle and (value := x._value) is not None:
-            dtype = value.dtype
-            if (dtype is FLOAT64 or dtype is FLOAT32) and "f" in self.domain.kinds:
-                return Handle(self.on_values(value))
-        return box(self.compute(x))
+OPERATIONS: dict[Callable[..., Any], Operation] = {}
 
 
-class BinaryFunction(Function):
-    def __call__(self, x1: Any, x2: Any, /) -> Any:
-        return box(self.compute(x1, x2))
+def _published(function: Callable[..., Any], operation: Operation) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = operation.name
+    function.__doc__ = f"The array API standard's `{operation.name}`."
+    OPERATIONS[function] = operation
+    return function
+
+
+def _unary(
+    name: str, on_values: Callable[..., Value], domain: Domain, on_booleans: Callable[..., Value] | None = None
+) -> Callable[..., Any]:
+    operation = Operation(name, on_values, domain, on_booleans)
+    primitive = on_values if isinstance(on_values, Elementwise) and "f" in domain.kinds else None
+
+    def function(x: Any, /) -> Any:
+        # A traced float needs no promotion, and is most of what eager derivatives see.
+        if type(x) is Handle and isinstance(value := x._value, Tracer) and primitive is not None:
+            trace, dtype = value.trace, value.dtype
+            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive:
+                return Handle(trace.unary(primitive, value))
+        return box(operation.compute(x))
+
+    return _published(function, operation)
+
+
+def _binary(
+    name: str, on_values: Callable[..., Value], domain: Domain, on_booleans: Callable[..., Value] | None = None
+) -> Callable[..., Any]:
+    operation = Operation(name, on_values, domain, on_booleans)
+
+    def function(x1: Any, x2: Any, /) -> Any:
+        return box(operation.compute(x1, x2))
+
+    return _published(function, operation)
 
 
 def _is(kinds: str, x: Value) -> bool:
@@ -113,78 +123,78 @@ def _false_then_true(x: Value, y: Value) -> Value:
     return ops.logical_and(ops.logical_not(x), y)
 
 
-abs = UnaryFunction("abs", _unless("bu", ops.absolute), ANY)
-acos = UnaryFunction("acos", ops.acos, INEXACT)
-acosh = UnaryFunction("acosh", ops.acosh, INEXACT)
-add = BinaryFunction("add", ops.add, ANY, ops.logical_or)
-asin = UnaryFunction("asin", ops.asin, INEXACT)
-asinh = UnaryFunction("asinh", ops.asinh, INEXACT)
-atan = UnaryFunction("atan", ops.atan, INEXACT)
-atan2 = BinaryFunction("atan2", ops.atan2, REAL_FLOAT)
-atanh = UnaryFunction("atanh", ops.atanh, INEXACT)
-bitwise_and = BinaryFunction("bitwise_and", ops.bitwise_and, BITS, ops.logical_and)
-bitwise_invert = UnaryFunction("bitwise_invert", ops.bitwise_invert, BITS, ops.logical_not)
-bitwise_left_shift = BinaryFunction("bitwise_left_shift", ops.shift_left, INTEGERS)
-bitwise_or = BinaryFunction("bitwise_or", ops.bitwise_or, BITS, ops.logical_or)
-bitwise_right_shift = BinaryFunction("bitwise_right_shift", ops.shift_right, INTEGERS)
-bitwise_xor = BinaryFunction("bitwise_xor", ops.bitwise_xor, BITS, ops.logical_xor)
-ceil = UnaryFunction("ceil", _unless("biu", ops.ceil), ORDERED)
-conj = UnaryFunction("conj", ops.conjugate, ANY)
-copysign = BinaryFunction("copysign", ops.copysign, REAL_FLOAT)
-cos = UnaryFunction("cos", ops.cos, INEXACT)
-cosh = UnaryFunction("cosh", ops.cosh, INEXACT)
-divide = BinaryFunction("divide", ops.divide, INEXACT)
-equal = BinaryFunction("equal", ops.equal, ANY)
-exp = UnaryFunction("exp", ops.exp, INEXACT)
-expm1 = UnaryFunction("expm1", ops.expm1, INEXACT)
-floor = UnaryFunction("floor", _unless("biu", ops.floor), ORDERED)
-floor_divide = BinaryFunction("floor_divide", ops.floor_divide, REAL)
-greater = BinaryFunction("greater", lambda x, y: ops.less(y, x), ORDERED, lambda x, y: _false_then_true(y, x))
-greater_equal = BinaryFunction(
+abs = _unary("abs", _unless("bu", ops.absolute), ANY)
+acos = _unary("acos", ops.acos, INEXACT)
+acosh = _unary("acosh", ops.acosh, INEXACT)
+add = _binary("add", ops.add, ANY, ops.logical_or)
+asin = _unary("asin", ops.asin, INEXACT)
+asinh = _unary("asinh", ops.asinh, INEXACT)
+atan = _unary("atan", ops.atan, INEXACT)
+atan2 = _binary("atan2", ops.atan2, REAL_FLOAT)
+atanh = _unary("atanh", ops.atanh, INEXACT)
+bitwise_and = _binary("bitwise_and", ops.bitwise_and, BITS, ops.logical_and)
+bitwise_invert = _unary("bitwise_invert", ops.bitwise_invert, BITS, ops.logical_not)
+bitwise_left_shift = _binary("bitwise_left_shift", ops.shift_left, INTEGERS)
+bitwise_or = _binary("bitwise_or", ops.bitwise_or, BITS, ops.logical_or)
+bitwise_right_shift = _binary("bitwise_right_shift", ops.shift_right, INTEGERS)
+bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor, BITS, ops.logical_xor)
+ceil = _unary("ceil", _unless("biu", ops.ceil), ORDERED)
+conj = _unary("conj", ops.conjugate, ANY)
+copysign = _binary("copysign", ops.copysign, REAL_FLOAT)
+cos = _unary("cos", ops.cos, INEXACT)
+cosh = _unary("cosh", ops.cosh, INEXACT)
+divide = _binary("divide", ops.divide, INEXACT)
+equal = _binary("equal", ops.equal, ANY)
+exp = _unary("exp", ops.exp, INEXACT)
+expm1 = _unary("expm1", ops.expm1, INEXACT)
+floor = _unary("floor", _unless("biu", ops.floor), ORDERED)
+floor_divide = _binary("floor_divide", ops.floor_divide, REAL)
+greater = _binary("greater", lambda x, y: ops.less(y, x), ORDERED, lambda x, y: _false_then_true(y, x))
+greater_equal = _binary(
     "greater_equal",
     lambda x, y: ops.less_equal(y, x),
     ORDERED,
     lambda x, y: ops.logical_not(_false_then_true(x, y)),
 )
-hypot = BinaryFunction("hypot", ops.hypot, REAL_FLOAT)
-isfinite = UnaryFunction("isfinite", lambda x: ops.isfinite(x) if _is("fc", x) else ops.equal(x, x), ANY)
-isinf = UnaryFunction("isinf", _never_for_integers(ops.isinf), ANY)
-isnan = UnaryFunction("isnan", _never_for_integers(ops.isnan), ANY)
-less = BinaryFunction("less", ops.less, ORDERED, _false_then_true)
-less_equal = BinaryFunction(
+hypot = _binary("hypot", ops.hypot, REAL_FLOAT)
+isfinite = _unary("isfinite", lambda x: ops.isfinite(x) if _is("fc", x) else ops.equal(x, x), ANY)
+isinf = _unary("isinf", _never_for_integers(ops.isinf), ANY)
+isnan = _unary("isnan", _never_for_integers(ops.isnan), ANY)
+less = _binary("less", ops.less, ORDERED, _false_then_true)
+less_equal = _binary(
     "less_equal", ops.less_equal, ORDERED, lambda x, y: ops.logical_not(_false_then_true(y, x))
 )
-log = UnaryFunction("log", ops.log, INEXACT)
-log1p = UnaryFunction("log1p", ops.log1p, INEXACT)
-log2 = UnaryFunction("log2", ops.log2, INEXACT)
-log10 = UnaryFunction("log10", ops.log10, INEXACT)
-logaddexp = BinaryFunction("logaddexp", ops.logaddexp, REAL_FLOAT)
-logical_and = BinaryFunction("logical_and", _logical(ops.logical_and), ANY)
-logical_not = UnaryFunction("logical_not", _logical(ops.logical_not), ANY)
-logical_or = BinaryFunction("logical_or", _logical(ops.logical_or), ANY)
-logical_xor = BinaryFunction("logical_xor", _logical(ops.logical_xor), ANY)
-maximum = BinaryFunction("maximum", ops.maximum, ORDERED, ops.logical_or)
-minimum = BinaryFunction("minimum", ops.minimum, ORDERED, ops.logical_and)
-multiply = BinaryFunction("multiply", ops.multiply, ANY, ops.logical_and)
-negative = UnaryFunction("negative", ops.negative, NUMBERS)
-not_equal = BinaryFunction("not_equal", ops.not_equal, ANY)
-positive = UnaryFunction("positive", lambda x: x, NUMBERS)
-pow = BinaryFunction("pow", _power, NUMBERS)
-reciprocal = UnaryFunction("reciprocal", lambda x: ops.divide(1, x), INEXACT)
-remainder = BinaryFunction("remainder", ops.remainder, REAL)
-round = UnaryFunction("round", _unless("biu", ops.round_even), ANY)
-sign = UnaryFunction("sign", ops.direction, NUMBERS)
-signbit = UnaryFunction("signbit", ops.signbit, REAL_FLOAT)
-sin = UnaryFunction("sin", ops.sin, INEXACT)
-sinh = UnaryFunction("sinh", ops.sinh, INEXACT)
-sqrt = UnaryFunction("sqrt", ops.sqrt, INEXACT)
-square = UnaryFunction("square", ops.square, NUMBERS)
-subtract = BinaryFunction("subtract", ops.subtract, NUMBERS)
-tan = UnaryFunction("tan", ops.tan, INEXACT)
-tanh = UnaryFunction("tanh", ops.tanh, INEXACT)
-trunc = UnaryFunction("trunc", _unless("biu", ops.trunc), ORDERED)
+log = _unary("log", ops.log, INEXACT)
+log1p = _unary("log1p", ops.log1p, INEXACT)
+log2 = _unary("log2", ops.log2, INEXACT)
+log10 = _unary("log10", ops.log10, INEXACT)
+logaddexp = _binary("logaddexp", ops.logaddexp, REAL_FLOAT)
+logical_and = _binary("logical_and", _logical(ops.logical_and), ANY)
+logical_not = _unary("logical_not", _logical(ops.logical_not), ANY)
+logical_or = _binary("logical_or", _logical(ops.logical_or), ANY)
+logical_xor = _binary("logical_xor", _logical(ops.logical_xor), ANY)
+maximum = _binary("maximum", ops.maximum, ORDERED, ops.logical_or)
+minimum = _binary("minimum", ops.minimum, ORDERED, ops.logical_and)
+multiply = _binary("multiply", ops.multiply, ANY, ops.logical_and)
+negative = _unary("negative", ops.negative, NUMBERS)
+not_equal = _binary("not_equal", ops.not_equal, ANY)
+positive = _unary("positive", lambda x: x, NUMBERS)
+pow = _binary("pow", _power, NUMBERS)
+reciprocal = _unary("reciprocal", lambda x: ops.divide(1, x), INEXACT)
+remainder = _binary("remainder", ops.remainder, REAL)
+round = _unary("round", _unless("biu", ops.round_even), ANY)
+sign = _unary("sign", ops.direction, NUMBERS)
+signbit = _unary("signbit", ops.signbit, REAL_FLOAT)
+sin = _unary("sin", ops.sin, INEXACT)
+sinh = _unary("sinh", ops.sinh, INEXACT)
+sqrt = _unary("sqrt", ops.sqrt, INEXACT)
+square = _unary("square", ops.square, NUMBERS)
+subtract = _binary("subtract", ops.subtract, NUMBERS)
+tan = _unary("tan", ops.tan, INEXACT)
+tanh = _unary("tanh", ops.tanh, INEXACT)
+trunc = _unary("trunc", _unless("biu", ops.trunc), ORDERED)
 
-logistic = UnaryFunction("logistic", ops.logistic, REAL_FLOAT)
+logistic = _unary("logistic", ops.logistic, REAL_FLOAT)
 
 
 def _part(x: Any, read: Callable[[Value], Value], what: str) -> Any:

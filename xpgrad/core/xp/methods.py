@@ -14,7 +14,8 @@ from xpgrad.core.cells import Cell
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import ArrayLike, Handle, is_weak, weak
 from xpgrad.core.operands import box, cast, is_array, unbox, unshared
-from xpgrad.core.values import PYTHON_SCALARS, dtype_of, placement
+from xpgrad.core.rules import Elementwise
+from xpgrad.core.values import PYTHON_SCALARS, Tracer, dtype_of, placement
 from xpgrad.core.xp import creation, linalg, manipulation, numpy_protocols
 from xpgrad.core.xp import elementwise as ew
 from xpgrad.core.xp.elementwise import FLOAT32, FLOAT64
@@ -56,8 +57,8 @@ def _apply(function: Any, *operands: Any) -> Any:
     if not all(map(_is_operand, operands)):
         return NotImplemented
     # Arithmetic among Python scalars gives a Python scalar.
-    if all(type(x) in PYTHON_SCALARS or is_weak(x) for x in operands) and isinstance(function, ew.Function):
-        return weak(function.compute(*operands))
+    if all(type(x) in PYTHON_SCALARS or is_weak(x) for x in operands) and function in ew.OPERATIONS:
+        return weak(ew.OPERATIONS[function].compute(*operands))
     return function(*operands)
 
 
@@ -65,23 +66,23 @@ def _operator(function: Any, *, reflected: bool = False) -> Method:
     def general(self: Any, other: Any) -> Any:
         return _apply(function, other, self) if reflected else _apply(function, self, other)
 
-    if not isinstance(function, ew.Function) or "f" not in function.domain.kinds:
+    operation = ew.OPERATIONS.get(function)
+    if operation is None or "f" not in operation.domain.kinds or not isinstance(operation.on_values, Elementwise):
         return general
-    on_values = function.on_values
+    primitive = operation.on_values
 
     def operator(self: Any, other: Any) -> Any:
-        # Floats of one dtype need no promotion, and are most of what eager code does.
-        if type(self) is Handle and (x := self._value) is not None:
-            dtype = x.dtype
-            if dtype is FLOAT64 or dtype is FLOAT32:
-                kind = type(other)
+        # Floats of one dtype and one trace need no promotion, and are most of what eager derivatives see.
+        if type(self) is Handle and isinstance(x := self._value, Tracer):
+            trace, dtype, kind = x.trace, x.dtype, type(other)
+            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive:
                 if kind is Handle:
                     y = other._value
-                    if y is not None and y.dtype is dtype:
-                        return Handle(on_values(y, x) if reflected else on_values(x, y))
+                    if type(y) is type(x) and y.trace is trace and y.dtype is dtype:
+                        return Handle(trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y))
                 elif kind is float or kind is int:
                     y = dtype.type(other)
-                    return Handle(on_values(y, x) if reflected else on_values(x, y))
+                    return Handle(trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y))
         return general(self, other)
 
     return operator

@@ -16,9 +16,9 @@ from xpgrad.errors import ConversionError
 Rule = Callable[..., Any]
 
 _UFUNCS: dict[Any, Rule] = {
-    getattr(np, name): function
-    for name, function in vars(elementwise).items()
-    if isinstance(function, elementwise.Function) and isinstance(getattr(np, name, None), np.ufunc)
+    getattr(np, operation.name): function
+    for function, operation in elementwise.OPERATIONS.items()
+    if isinstance(getattr(np, operation.name, None), np.ufunc)
 } | {np.matmul: linalg.matmul}
 
 
