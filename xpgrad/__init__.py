@@ -4,13 +4,10 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from xpgrad.ad.engine import Engine, register_engine
-from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
 from xpgrad.backends import opencl_loader
 from xpgrad.backends.base import Backend
 from xpgrad.backends.registry import available_backends, register_backend
 from xpgrad.backends.selection import get_backend, set_backend, synchronize, use_backend
-from xpgrad.compiler.jit import jit
 from xpgrad.core import random, xp
 from xpgrad.core.custom import custom_vjp, stop_gradient
 from xpgrad.core.random import seed
@@ -22,6 +19,9 @@ from xpgrad.errors import EagerFallbackWarning, XpgradError
 
 if TYPE_CHECKING:
     from xpgrad import nn
+    from xpgrad.ad.engine import Engine, register_engine
+    from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
+    from xpgrad.compiler.jit import jit
     from xpgrad.testing import check_grads
 
 __version__ = "0.1.0"
@@ -61,9 +61,24 @@ sys.modules.update({"xpgrad.xp": xp, "xpgrad.xp.linalg": xp.linalg, "xpgrad.rand
 opencl_loader.register_from_prefix()
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("nn", "testing"):
-        return importlib.import_module(f"xpgrad.{name}")
-    if name == "check_grads":
-        return importlib.import_module("xpgrad.testing").check_grads
-    raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")
+# The layers above `core` load when first named, so a program pays only for those that it uses.
+_ABOVE_CORE = {
+    **dict.fromkeys(["Engine", "register_engine"], "ad.engine"),
+    **dict.fromkeys(["grad", "jvp", "value_and_grad", "vjp"], "ad.operators"),
+    "jit": "compiler.jit",
+    "check_grads": "testing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("nn", "testing"):
+            return importlib.import_module(f"xpgrad.{name}")
+        if name not in _ABOVE_CORE:
+            raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")
+        found = globals()[name] = getattr(importlib.import_module(f"xpgrad.{_ABOVE_CORE[name]}"), name)
+        return found
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

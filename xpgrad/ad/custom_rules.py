@@ -12,7 +12,7 @@ from xpgrad.core.custom_call import Rules, captured_error, custom_call
 from xpgrad.core.graph import Graph
 from xpgrad.core.primitive import VALUE
 from xpgrad.core.values import Trace, Value, is_inexact, newest_trace, placement, spec_of
-from xpgrad.errors import ConversionError
+from xpgrad.errors import ConversionError, UnsupportedError
 
 
 def _vjp(
@@ -53,9 +53,11 @@ def _jvp(
             linear, list(map(ops.zeros_like, outputs)), [VALUE * is_inexact(x) for x in outputs]
         )
     except ConversionError as error:
-        raise ConversionError(
-            f"Forward mode differentiates the backward rule of {rules.name} by its gradient argument, so that "
-            "argument must go through xp functions alone. Rewrite the rule, or use engine='tape' with vjp or grad."
+        raise UnsupportedError(
+            f"Forward mode differentiates the backward rule of {rules.name} by its gradient argument, "
+            "so that "
+            "argument must go through xp functions alone. Rewrite the rule, "
+            "or use engine='tape' with vjp or grad."
         ) from error
     return outputs, transpose(tangents, consume=True)
 

@@ -154,7 +154,7 @@ def jvp(
 def vjp(
     f: Callable[..., Any], *primals: Any, engine: str | Engine | None = None
 ) -> tuple[Any, Callable[[Any], Any]]:
-    """`f(*primals)`, and a function from a cotangent of that result to a tuple with one gradient per primal."""
+    """`f(*primals)`, and a function from a cotangent of it to a tuple with one gradient per primal."""
     chosen = resolve_engine("tape" if engine is None else engine)
     call = FlatCall(f, primals, {}, range(len(primals)), borrow=False)
     with call.frame() as frame:

@@ -13,7 +13,18 @@ from xpgrad.core import masks
 from xpgrad.core.masks import Masked, Piece
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive
 from xpgrad.core.rules import Elementwise, Linear
-from xpgrad.core.values import HOST_SCALARS, ON_HOST, Params, Spec, Trace, Tracer, Value, check_alive, dtype_of, is_inexact
+from xpgrad.core.values import (
+    HOST_SCALARS,
+    ON_HOST,
+    Params,
+    Spec,
+    Trace,
+    Tracer,
+    Value,
+    check_alive,
+    dtype_of,
+    is_inexact,
+)
 
 _new = object.__new__
 
@@ -33,8 +44,8 @@ class Taped(Tracer):
 
 class Tape(Trace):
     """An elementwise op adds one entry per operand: (slot, parent, partial, kept values, fit), where
-    `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's. Any other op adds one entry:
-    (slots, parents, pullback, None, None).
+    `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's.
+    Any other op adds one entry: (slots, parents, pullback, None, None).
     """
 
     __slots__ = ("entries", "maskless", "next_slot")
@@ -103,12 +114,16 @@ class Tape(Trace):
             return primitive(*primals, **params)
         if isinstance(primitive, Elementwise):
             out = primitive(*primals)
-            edges = [(t, partial) for t, partial in zip(mine, primitive.partials) if t is not None and partial]
+            edges = [
+                (t, partial) for t, partial in zip(mine, primitive.partials) if t is not None and partial
+            ]
             if not edges:
                 return out
             result, values = Taped(self, out, dtype_of(out)), (*primals, out)
             for t, partial in edges:
-                self.entries.append((result.slot, t.slot, partial, partial.keeps(values), Spec(t.shape, t.dtype)))
+                self.entries.append(
+                    (result.slot, t.slot, partial, partial.keeps(values), Spec(t.shape, t.dtype))
+                )
             return result
         needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
         out, pullback = primitive.vjp(self, primals, needs, params)
@@ -124,7 +139,10 @@ class Tape(Trace):
     def backward(
         self, seeds: Sequence[tuple[int, Any]], wanted: Sequence[int], *, consume: bool
     ) -> list[Any]:
-        """The cotangents (None if zero) of the slots `wanted`. With `consume`, entries are freed on the way."""
+        """The cotangents (None if zero) of the slots `wanted`.
+
+        With `consume`, entries are freed on the way.
+        """
         totals: list[Any] = [None] * (self.next_slot() + 1)
         entries = self.entries if consume else list(self.entries)
         array, add = np.ndarray, np.add
@@ -146,7 +164,9 @@ class Tape(Trace):
                     continue
                 else:
                     t = _finished(t)
-                    term = masks.through(partial.rule, t, kept) if type(t) is Masked else partial.rule(t, *kept)
+                    term = (
+                        masks.through(partial.rule, t, kept) if type(t) is Masked else partial.rule(t, *kept)
+                    )
                     term = term if fit is None else self._fitted(term, fit, parent)
                 earlier = totals[parent]
                 if earlier is None:

@@ -60,7 +60,7 @@ class NumPyBackend(Backend):
         return writers
 
 
-NUMPY = NumPyBackend("numpy", np, "cpu")
+NUMPY: Backend = NumPyBackend("numpy", np, "cpu")
 
 
 def load() -> Backend:

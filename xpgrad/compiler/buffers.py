@@ -12,7 +12,7 @@ ALIGNMENT = 64
 
 
 def tidy(steps: Sequence[Step]) -> list[Step]:
-    """Without stores that nothing reads, and with each update made in place where its source is finished with.
+    """Without stores that nothing reads, and with updates in place where the source is finished with.
 
     A loop body reaches outside only through pointers, so its temporaries are its own.
     """
@@ -49,7 +49,7 @@ def _lifetimes(steps: Sequence[Step], spans: dict[Buffer, list[int]], now: int) 
 
 
 def place(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
-    """A byte offset for each temporary, such that two that are alive together never overlap; and the total."""
+    """A byte offset for each temporary, so that two that are alive together never overlap; and the total."""
     spans: dict[Buffer, list[int]] = {}
     end = _lifetimes(steps, spans, 0)
     born, dying = defaultdict(list), defaultdict(list)

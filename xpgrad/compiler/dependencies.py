@@ -111,7 +111,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _same_as(value: Any, references: list[weakref.ref[Any]]) -> Callable[[Any], bool]:
-    """A test for "still this": by value if plain, by identity if that needs no strong reference, else by form."""
+    """A test for "still this": by value if plain, by identity if a weak reference allows, else by form."""
     kind = type(value)
     if _is_plain(value) and value == value:
         copy = kind(value) if kind in (list, dict, set) else value
@@ -130,7 +130,10 @@ def _same_as(value: Any, references: list[weakref.ref[Any]]) -> Callable[[Any], 
 
 
 class _Check(NamedTuple):
-    """Follow a link from an object found earlier, and test what is there. `twin` is where it was found before."""
+    """Follow a link from an object found earlier, and test what is there.
+
+    `twin` is where it was found before.
+    """
 
     holder: int
     getter: Getter
@@ -174,10 +177,10 @@ class Dependencies:
                     _Check(places[holder], getter, key, _same_as(child, self._references), twin)
                 )
                 places.setdefault(id(child), len(roots) + len(self._checks) - 1)
-        for holder in (node for node in watched if id(node) in places and hasattr(node, "__dict__")):
-            place, count = places[id(holder)], len(vars(holder))
+        for owner in (node for node in watched if id(node) in places and hasattr(node, "__dict__")):
+            place, count = places[id(owner)], len(vars(owner))
             self._checks.append(_Check(place, lambda node, _: len(vars(node)), None, count.__eq__))
-            for name, value in vars(holder).items():
+            for name, value in vars(owner).items():
                 if name not in skipped and id(value) not in relevant:
                     self._checks.append(_Check(place, _own, name, _same_as(value, self._references)))
 

@@ -74,7 +74,10 @@ def _refill(old: Any, new: Any) -> Any:
 
 
 class Effects:
-    """Made by running the function on the leaves `boxed`. `values` must be taken out, computed, and given to `apply`."""
+    """Made by running the function on the leaves `boxed`.
+
+    `values` must be taken out, computed, and given to `apply`.
+    """
 
     def __init__(
         self, f: Callable[..., Any], call: Any, structure: trees.Structure, boxed: list[Any]

@@ -39,9 +39,9 @@ class Stats:
     kernels: int = 0
 
 
-def _signature(leaf: Any, roots: list[object]) -> Hashable:
+def _signature(leaf: Any, roots: list[object]) -> object:
     """What a trace may assume about an argument. One that is known only by identity joins `roots`."""
-    kind = type(leaf)
+    kind: Any = type(leaf)
     if kind in (float, complex):
         return repr(leaf)
     if is_input(leaf):
@@ -85,7 +85,7 @@ class Jitted(Opaque):
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
         leaves, structure = trees.flatten(tree := (args, kwargs))
         roots: list[object] = [self._function]
-        key: list[Hashable] = [structure, get_backend()]
+        key: list[object] = [structure, get_backend()]
         for leaf in leaves:
             if type(leaf) is np.ndarray and (dtype := leaf.dtype).kind in "fiubc":
                 key.append((leaf.shape, dtype, leaf.flags.c_contiguous))
@@ -153,7 +153,8 @@ class Jitted(Opaque):
         if not self._has_room():
             return self._eagerly(
                 call,
-                f"it already has {MOST_VARIANTS} variants. Each new shape, branch taken, or value of a Python "
+                f"it already has {MOST_VARIANTS} variants. Each new shape, branch taken, "
+                "or value of a Python "
                 "argument makes one: pad to a few shapes, use xp.where, or pass changing integers as arrays",
             )
         self.stats.traces += 1

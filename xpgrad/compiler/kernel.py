@@ -119,7 +119,7 @@ class Statement(NamedTuple):
     """
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: Expr
     combine: str | None = None
     reduces: bool = False
@@ -162,7 +162,10 @@ class Kernel:
 
 
 class Copy(Kernel):
-    """A whole buffer to another, before that one is updated. It is dropped if the source is not needed again."""
+    """A whole buffer to another, before that one is updated.
+
+    It is dropped if the source is not needed again.
+    """
 
     __slots__ = ()
 

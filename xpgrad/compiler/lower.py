@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from xpgrad.compiler.fusion import Steps
@@ -85,7 +85,7 @@ class _Lowering:
         self.known: dict[tuple[Var, Point, Index], Expr] = {}
 
     def run(self) -> list[Step]:
-        handlers = {
+        handlers: dict[Role, Callable[..., None]] = {
             Role.VIEW: self.pointwise,
             Role.POINTWISE: self.pointwise,
             Role.REDUCTION: self.reduction,

@@ -130,7 +130,7 @@ class Choice:
     def _store_what_is_reused(self) -> None:
         # What one element costs to work out again: operands that are broadcast will be stored first.
         cost: dict[Var, int] = defaultdict(lambda: 1)
-        for node, role in self._nodes:
+        for node, _ in self._nodes:
             out = node.outputs[0]
             if out not in self.stored:
                 full_size = [var for var in _variables(node) if size_of(var) >= size_of(out)]

@@ -25,7 +25,7 @@ from xpgrad.core.values import Value, placement
 
 @dataclass(slots=True)
 class Call:
-    """`roots` are the function and the arguments known by identity; `floats` the places of changing floats."""
+    """`roots` are the function and the arguments known by identity; `floats` place changing floats."""
 
     tree: tuple[tuple[Any, ...], dict[str, Any]]
     leaves: list[Any]
@@ -75,7 +75,8 @@ class Variant:
                     raise
             if recording.plain_array_at is not None:
                 raise CannotCompile(
-                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). Use xp functions "
+                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). "
+                    "Use xp functions "
                     "there; host code that must stay is what a callback is for, so keep it outside jit"
                 )
             self._depend_on(frame, call)
@@ -133,9 +134,9 @@ class Variant:
         )
         if not self.references and not self.switches:
             return self.constants + given
-        for reference, name, value in self.switches:
+        for holder, name, value in self.switches:
             # One that has gone was made during the trace, or is caught by the other checks.
-            if getattr(reference(), name, value) != value:
+            if getattr(holder(), name, value) != value:
                 return None
         for reference, shape, dtype, backend in self.cells:
             if (cell := reference()) is None:
@@ -149,7 +150,8 @@ class Variant:
         try:
             outputs = self.executable(inputs)
         except (IndexError, ValueError):
-            # Code behind a failed guard may raise. If none failed, the interpreter says what is wrong and where.
+            # Code behind a failed guard may raise. If none failed, the interpreter says what is wrong
+            # and where.
             with np.errstate(all="ignore"):
                 guards = self.graph.outputs[len(self.graph.outputs) - len(self.path) :]
                 self._check(self._only(guard).run(inputs, plain=True)[0] for guard in guards)

@@ -33,7 +33,10 @@ class Step(Protocol):
 
 
 class Origin(Link):
-    """The link of a handle that owns its elements. `contiguous` is True if they are known to be in C order."""
+    """The link of a handle that owns its elements.
+
+    `contiguous` is True if they are known to be in C order.
+    """
 
     __slots__ = ("contiguous", "last", "on_write", "rivals", "spoiled", "version")
 
@@ -197,7 +200,7 @@ def _without_ones(shape: Shape) -> list[int]:
 
 
 def _layout(handle: Handle) -> Layout | None:
-    """An array with the strides that NumPy would give `handle`, and no memory behind it, if they are known."""
+    """An array with no memory and the strides that NumPy would give `handle`, if those are known."""
     steps = []
     while type(link := handle._link) is View:
         steps.append(link.step)

@@ -59,7 +59,10 @@ class Arguments:
         self._given: list[tuple[Any, weakref.ref[Handle]]] = []
 
     def box(self, source: Any, value: Value, *, alone: bool = False) -> Handle:
-        """A new handle on `value`, which stands for the caller's `source`. With `alone`, it overlaps nothing."""
+        """A new handle on `value`, which stands for the caller's `source`.
+
+        With `alone`, it overlaps nothing.
+        """
         if type(source) is Handle and not aliasing.is_scalar(source):
             link = source._link
             contiguous = (

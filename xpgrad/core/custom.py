@@ -117,7 +117,8 @@ class _Call:
             )
             if not isinstance(found, (tuple, list)) or len(found) != len(parts):
                 raise StructureError(
-                    f"The backward rule of {name} must return a tuple with one entry for each of {len(parts)} arguments."
+                    f"The backward rule of {name} must return a tuple with one entry for each of "
+                    f"{len(parts)} arguments."
                 )
             leaves: list[Any] = []
             for part, entry in zip(parts, found):
@@ -130,7 +131,8 @@ class _Call:
         for value, spec in zip(values, specs):
             if value is not None and spec.dtype.kind in "fc" and tuple(value.shape) != spec.shape:
                 raise ShapeError(
-                    f"The backward rule of {name} gave shape {tuple(value.shape)} for an argument of shape {spec.shape}."
+                    f"The backward rule of {name} gave shape {tuple(value.shape)} for an argument of "
+                    f"shape {spec.shape}."
                 )
         return [
             None if value is None or spec.dtype.kind not in "fc" else ops.convert(value, spec.dtype)
@@ -152,7 +154,7 @@ class custom_vjp:
         self.rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` returns (output, residuals); `bwd(residuals, gradient)` a tuple with one gradient per argument."""
+        """`fwd(*args)` returns (output, residuals); `bwd(residuals, g)` one gradient per argument."""
         self.rules = fwd, bwd
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -43,7 +43,7 @@ class Node(NamedTuple):
             if "body" not in self.params:
                 error.where = self.where or error.where
             raise
-        return out if self.primitive.multiple else (out,)  # type: ignore[no-any-return]
+        return out if self.primitive.multiple else (out,)
 
 
 def literal_key(literal: Any) -> Hashable:

@@ -134,7 +134,8 @@ def selection(items: list[Any], shape: Shape, backend: Backend) -> Basic | Gathe
         raise IndexingError(f"Too many indices for an array of shape {shape}.")
     at: list[int | range] = []
     sizes: list[int] = []
-    axes, indices, advanced, position = [], [], [], 0
+    advanced: list[int] = []
+    axes, indices, position = [], [], 0
     for number, item in enumerate(items if ellipses else [*items, Ellipsis]):
         axis = len(at)
         if type(item) is int or _is_index_array(item):

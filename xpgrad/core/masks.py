@@ -14,7 +14,10 @@ from xpgrad.core.values import BOOL, Params, Shape, Value, dtype_of, placement
 
 
 class Masked(NamedTuple):
-    """`value` where `live`, which broadcasts to it, and 0 elsewhere. Unless `clean`, `value` has junk there."""
+    """`value` where `live`, which broadcasts to it, and 0 elsewhere.
+
+    Unless `clean`, `value` has junk there.
+    """
 
     value: Value
     live: Value

@@ -110,7 +110,7 @@ def host_scalar(number: Any, dtype: DType | None = None) -> Value:
 def python_scalar(x: Any) -> Any:
     """Subclasses of Python's numbers, such as enums, as the number itself. Anything else unchanged."""
     if isinstance(x, (int, float, complex)) and type(x) not in PYTHON_SCALARS and type(x) not in HOST_SCALARS:
-        return next(kind for kind in (int, float, complex) if isinstance(x, kind))(x)
+        return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else complex(x)
     return x
 
 
@@ -255,7 +255,7 @@ def as_dtype(dtype: Any) -> DType:
         found = None
     if found is None or found.newbyteorder("=") not in NUMPY.dtypes:
         raise ArgumentTypeError(f"{dtype!r} is not a numeric dtype. Use one such as xp.float32.")
-    return np.dtype(found.name)
+    return NUMPY.dtypes[found.newbyteorder("=")]  # type: ignore[no-any-return]
 
 
 def as_ints(numbers: Any, what: str) -> tuple[int, ...]:

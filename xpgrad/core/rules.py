@@ -152,7 +152,7 @@ class Elementwise(Primitive):
 class Unary(Elementwise):
     operands = "x"
 
-    def __call__(self, x: Value) -> Value:  # type: ignore[override]
+    def __call__(self, x: Value) -> Value:
         if type(x) in ON_HOST:
             return self.on_numpy(x)
         if not isinstance(x, Tracer):
@@ -166,7 +166,7 @@ class Unary(Elementwise):
 class Binary(Elementwise):
     operands = "xy"
 
-    def __call__(self, x: Value, y: Value) -> Value:  # type: ignore[override]
+    def __call__(self, x: Value, y: Value) -> Value:
         if type(x) in ON_HOST and type(y) in ON_HOST:
             try:
                 return self.on_numpy(x, y)

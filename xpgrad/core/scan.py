@@ -69,7 +69,8 @@ class _Scan:
             shapes = [tuple(x.shape) for x in self.xs]
             error = ShapeError if shapes else ArgumentValueError
             raise error(
-                f"scan needs one number of steps, from the first axis of xs or from length=; got shapes {shapes} and length={length}."
+                "scan needs one number of steps, from the first axis of xs or from length=; "
+                f"got shapes {shapes} and length={length}."
             )
         self.length: int = lengths.pop()  # type: ignore[assignment]
 
@@ -109,7 +110,10 @@ class _Scan:
         return settled
 
     def _record(self, frame: _BodyFrame) -> tuple[Graph, list[Value], list[Cell], list[Cell]] | None:
-        """The body, what it captured, and the cells that it reads and writes. None if it must be traced again."""
+        """The body, what it captured, and the cells that it reads and writes.
+
+        None if it must be traced again.
+        """
         trace = frame.trace
         carry = [trace.input(value) for value in self.carry]
         slices = [trace.input(slice_var(x)) for x in self.xs]
@@ -161,7 +165,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each `x` along the first axis of `xs`; return the last carry and the `y`s.
+    """Run `carry, y = f(carry, x)` along the first axis of `xs`; return the last carry and the `y`s.
 
     All three may be trees, and `y` may be None. With `xs=None`, give `length`. The carry keeps its shapes
     and dtypes, except that a Python scalar takes those that the body gives it.

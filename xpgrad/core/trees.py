@@ -6,17 +6,15 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpgrad.core.cells import Stateful
 from xpgrad.errors import StructureError
 
-if TYPE_CHECKING:
-    import optree
-
-Structure: TypeAlias = "optree.PyTreeSpec"
+# An `optree.PyTreeSpec`.
+Structure: TypeAlias = Any
 
 _NAMESPACE = "xpgrad"
 _lock = threading.Lock()
@@ -69,7 +67,10 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
-    """The parts of `tree` at the leaves of `structure`. A list and a tuple stand for each other at the top."""
+    """The parts of `tree` at the leaves of `structure`.
+
+    A list and a tuple stand for each other at the top.
+    """
     if structure.type in (list, tuple) and type(tree) in (list, tuple):
         tree = structure.type(tree)
     try:
@@ -81,7 +82,10 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
 
 
 def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
-    """One entry of `prefix` for each leaf of `structure`. An entry may be None, and covers a whole subtree."""
+    """One entry of `prefix` for each leaf of `structure`.
+
+    An entry may be None, and covers a whole subtree.
+    """
     if prefix is None or type(prefix) is int:
         return [prefix] * structure.num_leaves
     level = structure.one_level()

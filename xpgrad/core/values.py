@@ -76,7 +76,8 @@ class Trace:
                 "xg.stop_gradient; to wrap outside code use xg.custom_vjp."
             )
         raise ConversionError(
-            f"Inside {self.label} this handle stands for many values, so it cannot become {target}. {self.remedy}"
+            f"Inside {self.label} this handle stands for many values, so it cannot become {target}. "
+            f"{self.remedy}"
         )
 
     def leak(self) -> LeakedHandleError:

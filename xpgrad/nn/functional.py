@@ -94,13 +94,14 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     x, y = promote(input, target, inexact=True)[0]
     if tuple(x.shape) != tuple(y.shape):
         raise ShapeError(
-            f"mse_loss: the input has shape {tuple(x.shape)} and the target {tuple(y.shape)}. Make them equal."
+            f"mse_loss: the input has shape {tuple(x.shape)} and the target {tuple(y.shape)}. "
+            "Make them equal."
         )
     return _reduced(box(ops.square(ops.subtract(x, y))), reduction)
 
 
 def cross_entropy(input: Any, target: Any, *, ignore_index: int = -100, reduction: str = "mean") -> Any:
-    """Logits of shape (C,) or (N, C, ...) against class numbers, or against probabilities of the same shape."""
+    """Logits of shape (C,) or (N, C, ...) against class numbers, or probabilities of the same shape."""
     logits, labels = array_value(input), array_value(target)
     shape, axis = tuple(logits.shape), 1 if len(logits.shape) > 1 else 0
     soft = dtype_of(labels).kind == "f"

@@ -60,7 +60,8 @@ class Sequential(Module):
         for position, layer in enumerate(layers):
             if not callable(layer):
                 raise ArgumentTypeError(
-                    f"Layer {position} is a {type(layer).__name__}. Pass layers one by one: nn.Sequential(*layers)."
+                    f"Layer {position} is a {type(layer).__name__}. Pass layers one by one: "
+                    "nn.Sequential(*layers)."
                 )
             setattr(self, str(position), layer)
 

@@ -61,7 +61,8 @@ class Parameter(Cell):
             )
         if tuple(value.shape) != tuple(self._stored.shape):
             raise ShapeError(
-                f"A Parameter of shape {tuple(self._stored.shape)} cannot take a value of shape {tuple(value.shape)}."
+                f"A Parameter of shape {tuple(self._stored.shape)} cannot take a value of shape "
+                f"{tuple(value.shape)}."
             )
         join([placement(self._stored) or NUMPY, placement(value)], "Assignment to a Parameter")
 

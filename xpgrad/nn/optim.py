@@ -82,7 +82,8 @@ class _Optimizer(Stateful):
             gradient = cast(given, dtype_of(parameter))
             if tuple(gradient.shape) != tuple(parameter.shape):
                 raise ShapeError(
-                    f"The gradient for {path!r} has shape {tuple(gradient.shape)}, not {tuple(parameter.shape)}."
+                    f"The gradient for {path!r} has shape {tuple(gradient.shape)}, "
+                    f"not {tuple(parameter.shape)}."
                 )
             state = self.state.get(path) or self.state.setdefault(path, self._new_state(parameter))
             if any(
@@ -90,7 +91,8 @@ class _Optimizer(Stateful):
                 for cell in state.values()
             ):
                 raise ShapeError(
-                    f"This optimiser has state of another shape for {path!r}. Use one optimiser for each model."
+                    f"This optimiser has state of another shape for {path!r}. "
+                    "Use one optimiser for each model."
                 )
             new, new_state = self._step(parameter, gradient, state)
             writes |= {state[name]: value for name, value in new_state.items()}

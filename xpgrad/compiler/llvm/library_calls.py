@@ -35,7 +35,7 @@ class _Window:
         if address != known:
             if 0 in self.shape:
                 return np.empty(self.shape, self.dtype)
-            memory = (ctypes.c_char * self.bytes).from_address(address)
+            memory: Any = (ctypes.c_char * self.bytes).from_address(address)
             array = np.ndarray(self.shape, self.dtype, memory, self.start, self.strides)
             self._last = address, array
         return array
@@ -53,7 +53,7 @@ def callback(call: LibraryCall, places: Sequence[tuple[int, int]]) -> Any:
 
     def run(slots: Any, _operands: int, _chunk: int) -> None:
         try:
-            args = [x.at(slots) if type(x) is _Window else x for x in operands]
+            args: list[Any] = [x.at(slots) if type(x) is _Window else x for x in operands]
             with np.errstate(all="ignore"):
                 if node.primitive is ops.matmul:
                     np.matmul(args[0], args[1], out=results[0].at(slots))

@@ -190,7 +190,7 @@ class Pool:
         self.state: int = _c_api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
             count, 8
         )
-        self._words = np.frombuffer((ctypes.c_int64 * count).from_address(self.state), np.int64)
+        self._words = np.asarray((ctypes.c_int64 * count).from_address(self.state))
         self.started = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)

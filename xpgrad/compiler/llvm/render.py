@@ -61,8 +61,9 @@ class _Renderer:
         for expr, axes in axes_of(expressions).items():
             self.at_depth[max((kernel.order.index(axis) + 1 for axis in axes), default=0)].append(expr)
         self.origins: dict[Buffer, int] = {}
-        for access in (*(expr for expr in expressions if expr.op == "load"), *kernel.statements):
-            self.origins.setdefault(access.buffer, access.index.offset)
+        loads = [(expr.buffer, expr.index) for expr in expressions if expr.op == "load"]
+        for buffer, index in loads + [(statement.buffer, statement.index) for statement in kernel.statements]:
+            self.origins.setdefault(buffer, index.offset)
         self.pointers = {buffer: self._operand(number) for number, buffer in enumerate(self.origins)}
 
     def _word(self, table: str, position: Any, element: str = "i64") -> Reg:
@@ -78,7 +79,7 @@ class _Renderer:
     # Memory
 
     def _position(self, index: Index, origin: int, scope: _Scope) -> tuple[Reg, int, list[tuple[Reg, int]]]:
-        """The first lane's position without the gathers that differ by lane; the lane stride; those gathers."""
+        """The first lane's position less the gathers that differ by lane; the lane stride; those gathers."""
         b, vector = self.b, self.kernel.vector
         gathers = [(b.cast("sext", scope.values[value], "i64"), stride) for value, stride in index.gathers]
         terms = [
@@ -247,7 +248,8 @@ def module_text(functions: dict[str, Rendered]) -> str:
     declarations = sorted(set().union(*[function.declarations for function in functions.values()]))
     definitions = [
         # Without the width, LLVM splits 512-bit vectors in two on some processors.
-        f'define void @{name}(ptr %slots, ptr %operands, i64 %chunk) nounwind "min-legal-vector-width"="512" {{\n{function.body}\n}}'
+        f"define void @{name}(ptr %slots, ptr %operands, i64 %chunk) nounwind "
+        f'"min-legal-vector-width"="512" {{\n{function.body}\n}}'
         for name, function in functions.items()
     ]
     return "\n".join([*declarations, *definitions])

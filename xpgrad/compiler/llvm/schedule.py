@@ -36,7 +36,9 @@ _LONGEST_NARROW_SUM = 64
 
 
 class Scheduled(Kernel):
-    """`lanes` elements of axis `vector` go at once. Chunk `k` has `span` elements of axis `split`, from `k * span`.
+    """`lanes` elements of axis `vector` go at once.
+
+    Chunk `k` has `span` elements of axis `split`, from `k * span`.
 
     When `split` is a reduce axis, chunk `k` writes its totals `k` whole results further on.
     """
@@ -68,9 +70,8 @@ def _merged(kernel: Kernel) -> Kernel:
     """Neighbouring loops as one, where every index walks them as one."""
     if len(kernel.extents) < 2:
         return kernel
-    strides = {
-        item.index.strides for item in (*in_order(kernel.statements), *kernel.statements) if item.index
-    }
+    strides = {expr.index.strides for expr in in_order(kernel.statements) if expr.index}
+    strides |= {statement.index.strides for statement in kernel.statements}
     kinds = [(axis in kernel.reduce, axis in kernel.serial) for axis in range(len(kernel.extents))]
     kept, extents, size = [], [], 1
     for axis, extent in enumerate(kernel.extents):

@@ -61,13 +61,18 @@ def convert(x: Value, dtype: DType) -> Value:
     return _cast(dtype)(x)
 
 
+def _where(backend: Backend, condition: Value, x: Value, y: Value) -> Value:
+    chosen = backend.xp.where(condition, x, y)
+    # A result made from host scalars must be one too.
+    return chosen[()] if type(chosen) is np.ndarray and not chosen.shape else chosen
+
+
 where: Elementwise = Elementwise(
     "where",
     None,
     lambda t, c: Masked(t, c),
     lambda t, c: Masked(t, logical_not(c)),
-    # Indexing with () keeps a result made from host scalars a host scalar.
-    impl=lambda backend, c, x, y: np.where(c, x, y)[()] if backend.xp is np else backend.xp.where(c, x, y),
+    impl=_where,
 )
 stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=same)
 
@@ -149,7 +154,7 @@ absolute: Unary = Unary(
     "abs", lambda t, x: multiply(convert(t, dtype_of(x)), conjugate(direction(x))), result=real_dtype
 )
 copysign: Binary = Binary("copysign", lambda t, x, out: multiply(t, multiply(sign(x), sign(out))), None)
-sign = Unary("sign", None)
+sign: Unary = Unary("sign", None)
 floor = Unary("floor", None)
 ceil = Unary("ceil", None)
 trunc = Unary("trunc", None)
@@ -240,9 +245,9 @@ atan2 = Binary(
 
 # Tests, logic and bits
 
-equal = Binary("equal", None, None, result=_boolean)
+equal: Binary = Binary("equal", None, None, result=_boolean)
 not_equal = Binary("not_equal", None, None, result=_boolean)
-less = Binary("less", None, None, result=_boolean)
+less: Binary = Binary("less", None, None, result=_boolean)
 less_equal = Binary("less_equal", None, None, result=_boolean)
 isnan = Unary("isnan", None, result=_boolean)
 isinf = Unary("isinf", None, result=_boolean)
@@ -251,7 +256,7 @@ signbit = Unary("signbit", None, result=_boolean)
 logical_and = Binary("logical_and", None, None)
 logical_or = Binary("logical_or", None, None)
 logical_xor = Binary("logical_xor", None, None)
-logical_not = Unary("logical_not", None)
+logical_not: Unary = Unary("logical_not", None)
 bitwise_and = Binary("bitwise_and", None, None)
 bitwise_or = Binary("bitwise_or", None, None)
 bitwise_xor = Binary("bitwise_xor", None, None)

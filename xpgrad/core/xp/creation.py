@@ -52,7 +52,10 @@ def _lifted(source: Any, value: Value) -> Any:
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
-    """An array, or inside a transform a handle. An array stays on its own backend unless `device` is given."""
+    """An array, or inside a transform a handle.
+
+    An array stays on its own backend unless `device` is given.
+    """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, (list, tuple, range)):
         return box_new(from_sequence(obj, wanted, None if device is None else backend_for(device)))

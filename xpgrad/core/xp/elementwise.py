@@ -63,7 +63,10 @@ def _published(function: Callable[..., Any], operation: Operation) -> Callable[.
 
 
 def _unary(
-    name: str, on_values: Callable[..., Value], domain: Domain, on_booleans: Callable[..., Value] | None = None
+    name: str,
+    on_values: Callable[..., Value],
+    domain: Domain,
+    on_booleans: Callable[..., Value] | None = None,
 ) -> Callable[..., Any]:
     operation = Operation(name, on_values, domain, on_booleans)
     primitive = on_values if isinstance(on_values, Elementwise) and "f" in domain.kinds else None
@@ -80,7 +83,10 @@ def _unary(
 
 
 def _binary(
-    name: str, on_values: Callable[..., Value], domain: Domain, on_booleans: Callable[..., Value] | None = None
+    name: str,
+    on_values: Callable[..., Value],
+    domain: Domain,
+    on_booleans: Callable[..., Value] | None = None,
 ) -> Callable[..., Any]:
     operation = Operation(name, on_values, domain, on_booleans)
 

@@ -235,7 +235,8 @@ def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
     )
     if tuple(positions.shape) != tuple(rows.shape[: len(positions.shape)]):
         raise ShapeError(
-            f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape {tuple(rows.shape)}."
+            f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape "
+            f"{tuple(rows.shape)}."
         )
     if dtype_of(rows).kind == "b":
         rows = ops.convert(rows, backend.default_dtype("i"))

@@ -67,7 +67,11 @@ def _operator(function: Any, *, reflected: bool = False) -> Method:
         return _apply(function, other, self) if reflected else _apply(function, self, other)
 
     operation = ew.OPERATIONS.get(function)
-    if operation is None or "f" not in operation.domain.kinds or not isinstance(operation.on_values, Elementwise):
+    if (
+        operation is None
+        or "f" not in operation.domain.kinds
+        or not isinstance(operation.on_values, Elementwise)
+    ):
         return general
     primitive = operation.on_values
 
@@ -79,10 +83,14 @@ def _operator(function: Any, *, reflected: bool = False) -> Method:
                 if kind is Handle:
                     y = other._value
                     if type(y) is type(x) and y.trace is trace and y.dtype is dtype:
-                        return Handle(trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y))
+                        return Handle(
+                            trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y)
+                        )
                 elif kind is float or kind is int:
                     y = dtype.type(other)
-                    return Handle(trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y))
+                    return Handle(
+                        trace.binary(primitive, y, x) if reflected else trace.binary(primitive, x, y)
+                    )
         return general(self, other)
 
     return operator

@@ -1,0 +1,60 @@
+"""Fixtures that run a test on every backend and engine."""
+
+import os
+import platform
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import xpgrad as xg
+
+# Seeded, so that CI is repeatable. HYPOTHESIS_PROFILE=long draws many new examples.
+_UNTIMED = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
+settings.register_profile("quick", max_examples=15, derandomize=True, **_UNTIMED)
+settings.register_profile("long", max_examples=300, **_UNTIMED)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# The platforms on which the `test` extra installs dpnp.
+DPNP_HAS_WHEELS = sys.version_info < (3, 15) and (sys.platform, platform.machine()) in {
+    ("linux", "x86_64"),
+    ("win32", "AMD64"),
+}
+REQUIRED = {"numpy", "strict"} | ({"dpnp"} if DPNP_HAS_WHEELS else set())
+
+
+def require(name):
+    """Skip a backend that this machine cannot have. One that it must have fails instead."""
+    try:
+        with xg.use_backend(name):
+            return name
+    except xg.XpgradError as error:
+        if name in REQUIRED:
+            raise
+        pytest.skip(error.message)
+
+
+@pytest.fixture(scope="session", params=["numpy", "strict", "dpnp", "cupy"])
+def backend(request):
+    """A backend's name. It is not selected: move arrays there with `xg.to`."""
+    return require(request.param)
+
+
+@pytest.fixture(scope="session", params=["strict", "dpnp", "cupy"])
+def other_backend(request):
+    return require(request.param)
+
+
+@pytest.fixture(scope="session", params=["tape", "forward", "finite_diff"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session", params=["tape", "forward"])
+def exact_engine(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    xg.seed(0)

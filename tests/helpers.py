@@ -1,0 +1,46 @@
+"""What many tests share."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import xpgrad as xg
+
+
+def host(tree):
+    return xg.to(tree, "numpy")
+
+
+def assert_close(found, expected, rtol=1e-10, atol=0.0):
+    """An array on any backend against NumPy values of the same shape."""
+    found = np.asarray(host(found))
+    assert found.shape == np.shape(expected)
+    np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
+
+
+def compiled(f):
+    """`jit(f)`, failing on any call that ran eagerly. `.stats` is the jitted function's."""
+    jitted = xg.jit(f)
+
+    def call(*args, **kwargs):
+        result = jitted(*args, **kwargs)
+        assert jitted.stats.traces > 0 and jitted.stats.eager_calls == 0
+        return result
+
+    call.stats = jitted.stats
+    return call
+
+
+def run_python(code, env=None, timeout=300):
+    """The output of a program that must succeed in a fresh interpreter."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,5 @@
+import sys
+
+from xpgrad.cli import main
+
+sys.exit(main())
