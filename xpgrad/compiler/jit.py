@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Hashable
 from types import MethodType
@@ -81,6 +82,12 @@ class Jitted(Opaque):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Jitted:
         return Jitted(copy.deepcopy(self._function, memo))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # A decorated function has taken its own function's name, so it goes by that name.
+        name = getattr(self, "__qualname__", "")
+        is_named = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_named else (Jitted, (self._function,))
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
         leaves, structure = trees.flatten(tree := (args, kwargs))

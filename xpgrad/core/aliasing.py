@@ -229,8 +229,19 @@ def reshape(handle: Handle, shape: Shape, *, must_alias: bool = False) -> Handle
         if layout is not None:
             raise MutationError("This reshape needs a copy, which copy=False forbids.")
         return view(handle, step)
-    result = Handle(step.read(handle._read()), Origin(contiguous=layout is not None))
-    if layout is None:
+    return _copied(handle, step, certain=layout is not None)
+
+
+def ravel(handle: Handle) -> Handle:
+    step, layout = Reshape((handle.size,)), _layout(handle)
+    if layout is not None and layout.flags.c_contiguous and origin_of(root_of(handle)).contiguous:
+        return view(handle, step)
+    return _copied(handle, step, certain=layout is not None and not layout.flags.c_contiguous)
+
+
+def _copied(handle: Handle, step: Reshape, *, certain: bool) -> Handle:
+    result = Handle(step.read(handle._read()), Origin(contiguous=certain))
+    if not certain:
         root = root_of(handle)
         rivals = origin_of(result).rivals = origin_of(root).rivals
         rivals.extend([weakref.ref(result)] if rivals else [weakref.ref(root), weakref.ref(result)])

@@ -94,12 +94,6 @@ class Frame:
     def write(self, cell: Cell, value: Value) -> None:
         self.cells[cell] = self.writes[cell] = value
 
-    def adopt(self, backend: Backend | None) -> None:
-        """Follow a module's backend, if no argument has named one."""
-        frame: Frame | None = self
-        while frame is not None and frame.backend is None:
-            frame.backend, frame = backend, frame.parent
-
     def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
         """Note that the function read, or set, a plain attribute that changes what it does."""
         if self.parent is not None:
@@ -120,8 +114,6 @@ class following:
         self._backend = backend
 
     def __enter__(self) -> None:
-        if (frame := current_frame()) is not None:
-            frame.adopt(self._backend)
         self._token = _module_backend.set(self._backend or _module_backend.get())
 
     def __exit__(self, *_: object) -> None:

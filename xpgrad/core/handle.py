@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ class ArrayLike(TakesOperators):
     __slots__ = ()
     __array_priority__ = 1000.0
     __getitem__: Callable[..., Any]
+    round: Callable[[], Any]
 
     def _read(self) -> Value:
         raise NotImplementedError
@@ -43,7 +45,7 @@ class ArrayLike(TakesOperators):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     @property
     def device(self) -> Any:
@@ -83,7 +85,14 @@ class ArrayLike(TakesOperators):
         return int(self)
 
     def item(self) -> Any:
-        return self._scalar({"b": bool, "f": float, "c": complex}.get(self.dtype.kind, int))
+        return self._scalar(_python_type(self.dtype))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(self.round()) if digits is None else round(float(self), digits)
+
+    def tolist(self) -> Any:
+        value = concrete(self._read(), np.ndarray)
+        return (placement(value) or NUMPY).to_numpy(value).tolist()
 
     def _as_plain_operand(self) -> Value:
         value = concrete(self._read(), np.ndarray)
@@ -170,6 +179,15 @@ class Handle(ArrayLike):
 
     def _described(self) -> Value:
         return self._link.described() if self._value is None else self._value  # type: ignore[union-attr]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # So that `isinstance(rate, float)` takes the same path once `jit` has made `rate` an input.
+        return _python_type(self.dtype) if type(self._link) is Weak else Handle
+
+
+def _python_type(dtype: DType) -> type:
+    return {"b": bool, "f": float, "c": complex}.get(dtype.kind, int)
 
 
 def weak(value: Value) -> Handle:

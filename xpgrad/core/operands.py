@@ -18,6 +18,7 @@ from xpgrad.core.frames import Frame, ambient_backend, current_frame
 from xpgrad.core.handle import ArrayLike, Handle, is_weak
 from xpgrad.core.values import (
     HOST_SCALARS,
+    ON_HOST,
     PYTHON_SCALARS,
     Shape,
     Tracer,
@@ -69,8 +70,8 @@ def plain(array: Any) -> Value:
 
 def note_layout(array: Value, frame: Frame) -> bool:
     """Whether a plain array that enters a transform is in C order."""
-    contiguous = len(array.shape) < 2 or (placement(array) or NUMPY).is_contiguous(array)
-    frame.shared.mixed_layouts |= not contiguous
+    contiguous = (placement(array) or NUMPY).is_contiguous(array)
+    frame.shared.mixed_layouts |= len(array.shape) > 1 and not contiguous
     return contiguous
 
 
@@ -109,7 +110,7 @@ def host_scalar(number: Any, dtype: DType | None = None) -> Value:
 
 def python_scalar(x: Any) -> Any:
     """Subclasses of Python's numbers, such as enums, as the number itself. Anything else unchanged."""
-    if isinstance(x, (int, float, complex)) and type(x) not in PYTHON_SCALARS and type(x) not in HOST_SCALARS:
+    if type(x) not in ON_HOST and issubclass(type(x), (int, float, complex)):
         return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else complex(x)
     return x
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import functools
 import threading
@@ -23,14 +24,15 @@ _registered: set[type] = set()
 
 
 @functools.cache
-def _optree() -> tuple[Any, Any]:
+def _optree() -> Any:
     # Loaded on first use: it would be a third of the time that `import xpgrad` may add.
     import optree
 
-    # Dicts keep their order, since a function may depend on it. The setting lasts while this is held.
+    # Dicts keep their order, since a function may depend on it.
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
     ordered.__enter__()
-    return optree, ordered
+    atexit.register(ordered.__exit__, None, None, None)
+    return optree
 
 
 def _register_dataclass(kind: type) -> None:
@@ -45,7 +47,7 @@ def _register_dataclass(kind: type) -> None:
 
     with _lock:
         if kind not in _registered:
-            _optree()[0].register_pytree_node(
+            _optree().register_pytree_node(
                 kind,
                 lambda node: ([getattr(node, name) for name in names], None, names),
                 rebuild,
@@ -55,7 +57,7 @@ def _register_dataclass(kind: type) -> None:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    leaves, structure = _optree()[0].tree_flatten(tree, namespace=_NAMESPACE)
+    leaves, structure = _optree().tree_flatten(tree, namespace=_NAMESPACE)
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
     for kind in set(map(type, leaves)) - _leaf_types:
@@ -74,7 +76,7 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     if structure.type in (list, tuple) and type(tree) in (list, tuple):
         tree = structure.type(tree)
     try:
-        return structure.flatten_up_to(tree)
+        return list(structure.flatten_up_to(tree))
     except ValueError:
         raise StructureError(
             f"{what} must have the structure {show(structure)}, not {show(flatten(tree)[1])}."

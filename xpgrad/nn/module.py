@@ -70,8 +70,13 @@ class Parameter(Cell):
 class Module(Stateful):
     """A plain class with `forward`. Its cells are found in attributes, lists, tuples and dicts."""
 
-    _training = True
     training = _Switch()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here rather than in `__init__`, which a subclass need not call.
+        module = super().__new__(cls)
+        vars(module)["_training"] = True
+        return module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} needs a forward method.")

@@ -59,6 +59,7 @@ class _Check:
         self.epsilon = float(narrowest.eps)
         self.rtol = _RELATIVE_TOLERANCE[narrowest.bits // 8] if rtol is None else rtol
         self.atol = atol
+        self.input_size = max(1.0, *(float(np.max(np.abs(primal), initial=0)) for primal in primals))
 
     def compare_values(self, call: FlatCall) -> None:
         for found, expected in zip(_values(call), self.values, strict=True):
@@ -89,9 +90,13 @@ class _Check:
         labels = [f"order {order}, {direction.label}" for direction in self.probes.directions]
         largest = float(np.max(reference.sizes, initial=0, where=np.isfinite(reference.sizes)))
         scales = np.maximum(reference.sizes, _SMALLEST_SHARE * largest)
-        rounding = 4 * self.epsilon * reference.value_size if self.atol is None else self.atol
+        size = reference.value_size
+        if largest <= 10 * np.max(reference.errors):
+            # The function is flat, and may be 0 by cancellation; only its input hints at what cancelled.
+            size = max(size, self.input_size)
+        rounding = 4 * self.epsilon * size if self.atol is None else self.atol
         for label, scale, error in zip(labels, scales, reference.errors):
-            if not error <= _USELESS_ERROR * scale + rounding + _REFERENCE_NOISE * reference.value_size:
+            if not error <= _USELESS_ERROR * scale + rounding + _REFERENCE_NOISE * size:
                 raise _Disagreement(
                     f"{label}: finite differences give no usable reference; f is not finite, "
                     "or not smooth, here"

@@ -147,6 +147,13 @@ def _transpose(self: Any, *axes: Any) -> Any:
     return manipulation.permute_dims(self, range(self.ndim)[::-1] if order is None else order)
 
 
+def _ravel(self: Any) -> Any:
+    """Unlike `reshape`, NumPy's `ravel` copies whatever is not contiguous."""
+    if type(self) is not Handle or is_weak(self):
+        return manipulation.reshape(self, -1)
+    return aliasing.ravel(self)
+
+
 def _numpy_method(name: str) -> Method:
     """The method that does what NumPy's function of the same name does."""
     return lambda self, *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
@@ -169,6 +176,8 @@ def install() -> None:
         "imag": property(ew.imag),
         "transpose": _transpose,
         "reshape": lambda self, *shape: manipulation.reshape(self, _unpacked(shape)),
+        "ravel": _ravel,
+        "round": lambda self: ew.round(self),
         "flatten": lambda self: manipulation.reshape(self, -1, copy=True),
         "astype": lambda self, dtype, copy=True: creation.astype(self, dtype, copy=copy),
         "copy": lambda self: (

@@ -1,0 +1,113 @@
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import xpgrad as xg
+from tests.helpers import assert_close, compiled, host
+from xpgrad import nn, xp
+from xpgrad.nn import functional as F
+from xpgrad.nn import optim
+
+BOTH = pytest.mark.parametrize("transform", [lambda f: f, compiled], ids=["eager", "compiled"])
+GRADIENTS = np.random.default_rng(0).normal(size=(5, 3))
+
+
+def adam_from_the_paper(x, gradients, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0):
+    m = v = 0
+    for t, g in enumerate(gradients, 1):
+        g = g + weight_decay * x
+        m, v = betas[0] * m + (1 - betas[0]) * g, betas[1] * v + (1 - betas[1]) * g * g
+        x = x - lr * (m / (1 - betas[0] ** t)) / (np.sqrt(v / (1 - betas[1] ** t)) + eps)
+    return x
+
+
+@BOTH
+@pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.8), "eps": 0.1, "weight_decay": 0.3}])
+def test_adam_on_a_tree(backend, transform, options):
+    update = transform(optim.Adam(lr=0.1, **options).update)
+    start = tree = xg.to({"w": [np.ones(3)], "b": np.ones(3, np.float32)}, backend)
+    for gradient in xg.to(list(GRADIENTS), backend):
+        tree = update(tree, {"b": gradient, "w": [gradient]})
+    expected = adam_from_the_paper(np.ones(3), GRADIENTS, 0.1, **options)
+    assert_close(tree["w"][0], expected)
+    assert_close(tree["b"], expected, 1e-5)
+    assert host(tree["b"]).dtype == np.float32
+    assert_close(start["w"][0], np.ones(3))
+
+
+def test_state_survives_a_move(backend):
+    model, optimiser = nn.Linear(3, 1, bias=False, dtype=xp.float64), optim.Adam(lr=0.1)
+    expected = adam_from_the_paper(model.weight.value, GRADIENTS[:, None], 0.1)
+    for number, gradient in enumerate(GRADIENTS):
+        if number == 2:
+            model, optimiser = xg.to((model, optimiser), backend)
+        assert optimiser.update(model, {"weight": xg.to(gradient[None], xg.backend_of(model))}) is model
+    assert_close(model.weight.value, expected)
+
+
+def training_step(backend):
+    xg.seed(0)
+    with xg.use_backend(backend):
+        model = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 2))
+    optimiser = optim.Adam(lr=0.05)
+
+    def step(x, y):
+        loss, gradients = xg.value_and_grad(lambda m: F.cross_entropy(m(x), y))(model)
+        optimiser.update(model, gradients)
+        return loss
+
+    return step
+
+
+def test_a_compiled_step_on_any_backend_follows_the_eager_one(backend):
+    x = np.random.default_rng(1).normal(size=(40, 3)).astype(np.float32)
+    data = x, (x[:, 0] > 0).astype(int)
+    eager = training_step("numpy")
+    expected = [eager(*data) for _ in range(12)]
+    step = compiled(training_step(backend))
+    assert_close(np.array([host(step(*xg.to(data, backend))) for _ in range(12)]), expected, 1e-4)
+    assert expected[-1] < 0.6 * expected[0] and step.stats.traces == 1
+
+
+@BOTH
+def test_memory_is_flat_with_the_collector_off(transform):
+    step, data = transform(training_step("numpy")), (np.ones((500, 3), np.float32), np.zeros(500, int))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        held = []
+        for _ in range(2):
+            for _ in range(60):
+                step(*data)
+            arrays = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+            )
+            held.append(sum(trace.size for trace in arrays.traces))
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[0] == held[1]
+
+
+@pytest.mark.parametrize(
+    ("gradient", "message"),
+    [
+        ({"weight": np.ones((1, 2)), "bias": np.ones(2)}, "'bias' has shape"),
+        ({"weights": np.ones((1, 2))}, "weights"),
+        ([np.ones((1, 2))], "dict"),
+    ],
+)
+def test_a_bad_gradient_changes_nothing(gradient, message):
+    model = nn.Linear(2, 1)
+    before = model.weight.value
+    with pytest.raises(ValueError, match=message):
+        optim.Adam().update(model, gradient)
+    assert_close(model.weight.value, before, 0)
+
+
+@pytest.mark.parametrize("options", [{"lr": -1}, {"lr": float("nan")}, {"betas": (1, 0.9)}, {"lr": []}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValueError, match="must be a number"):
+        optim.Adam(**options)
