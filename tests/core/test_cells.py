@@ -111,6 +111,13 @@ def test_a_cell_does_not_alias_the_callers_arrays(transform):
     assert_close(cell.value, [1, 1])
 
 
+def test_a_cell_does_not_alias_a_borrowed_array():
+    large, cell = np.ones(200_000), nn.Buffer(0.0)
+    xg.grad(lambda x: setattr(cell, "value", large) or x)(1.0)
+    large[0] = 5
+    assert cell[0] == 1
+
+
 def test_a_cell_acts_as_its_value(backend):
     x = np.array([[1.0, 2.0], [3.0, 4.0]])
     cell, array = nn.Parameter(xg.to(x, backend)), xg.to(x, backend)

@@ -70,7 +70,8 @@ def test_distributions():
     generator, count = xg.random.Generator(0), 50_000
     assert stats.kstest(generator.uniform(count), "uniform").pvalue > 0.01
     assert (
-        stats.kstest(generator.normal(count, mean=2, std=3, dtype=xp.float32), "norm", (2, 3)).pvalue > 0.01
+        stats.kstest(generator.normal(count, mean=2, std=3, dtype=xp.float32), stats.norm(2, 3).cdf).pvalue
+        > 0.01
     )
     assert stats.chisquare(np.bincount(generator.integers(count, high=7))).pvalue > 0.01
     assert stats.binomtest(int(generator.bernoulli(count, p=0.2).sum()), count, 0.2).pvalue > 0.01

@@ -16,7 +16,7 @@ from xpgrad.core.aliasing import Origin
 from xpgrad.core.cells import Cell, Stateful, backend_of_state
 from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.handle import Handle, is_weak
-from xpgrad.core.operands import is_array, is_plain_array, note_layout, plain, unbox
+from xpgrad.core.operands import is_array, is_plain_array, note_layout, plain, unbox, unshared
 from xpgrad.core.values import HOST_SCALARS, Value, check_alive, placement
 
 OVERLAP = (
@@ -130,7 +130,8 @@ class Results:
 
     def commit(self, writes: Mapping[Cell, Value] | None) -> None:
         """Pass a finished transform's cell writes to the enclosing one, or to the cells."""
-        for cell, value in [(cell, self.own(value)) for cell, value in (writes or {}).items()]:
+        # Copied, since a value may be an array that was borrowed from the caller.
+        for cell, value in [(cell, unshared(check_alive(value))) for cell, value in (writes or {}).items()]:
             cell._write(value)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -178,7 +179,7 @@ class Stateful:
 
 def children(node: object) -> Iterator[tuple[object, object]]:
     """The keyed parts of anything that can hold cells."""
-    if isinstance(node, Stateful):
+    if isinstance(node, (Stateful, SimpleNamespace)):
         yield from vars(node).items()
     elif isinstance(node, dict):
         yield from node.items()
@@ -197,7 +198,7 @@ def walk(node: object, path: str = "", seen: set[int] | None = None) -> Iterator
     if isinstance(node, (Cell, Stateful)):
         yield path, node
     for key, child in children(node):
-        if type(child) not in PYTHON_SCALARS:
+        if type(child) not in PYTHON_SCALARS and type(child) is not str:
             yield from walk(child, f"{path}.{key}" if path else str(key), seen)
 
 

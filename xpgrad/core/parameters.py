@@ -37,6 +37,10 @@ class ParameterTree:
             elif id(leaf) not in seen:
                 seen.add(id(leaf))
                 self.slots.append(Slot(leaf, number, None))
+        if len({slot[1:] for slot in self.slots}) < len(self.slots):
+            raise StructureError(
+                "Two parameters of a module have one path. Rename a key that has a dot in it."
+            )
 
     def paths(self) -> list[str]:
         prefixes = trees.paths(self.structure)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 from xpgrad.backends.base import Backend
@@ -55,7 +55,11 @@ class _Mover:
             parts = [self.moved(part, inside_state=inside_state) for part in node]
             return type(node)(*parts) if hasattr(node, "_fields") else type(node)(parts)
         keyed = isinstance(node, (list, dict))
-        if not keyed and not isinstance(node, Stateful) and not dataclasses.is_dataclass(type(node)):
+        if (
+            not keyed
+            and not isinstance(node, (Stateful, SimpleNamespace))
+            and not dataclasses.is_dataclass(type(node))
+        ):
             return node
         result = self.done[id(node)] = copy.copy(node)
         assign: Any = type(result).__setitem__ if keyed else object.__setattr__

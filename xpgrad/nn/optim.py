@@ -70,7 +70,12 @@ class _Optimizer(Stateful):
         writes: dict[Cell, Value] = {}
         updated: list[Any] = []
         results = Results()
-        for slot, path, given in zip(tree.slots, tree.paths(), tree.gather(gradients, "The gradient")):
+        paths = tree.paths()
+        if len(set(paths)) < len(paths):
+            raise ArgumentValueError(
+                f"Optimiser state is keyed by path, and two of {paths} are equal. Rename one."
+            )
+        for slot, path, given in zip(tree.slots, paths, tree.gather(gradients, "The gradient")):
             updated.append(slot.source)
             if given is None or (isinstance(slot.source, Cell) and not slot.source.trainable):
                 continue
