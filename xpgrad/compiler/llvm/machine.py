@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-# LLVM's global context is not thread-safe, and a child must not inherit it halfway through a compile.
+# Held during every call into LLVM, so that a forked child never inherits one halfway through.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -44,6 +45,18 @@ def host() -> Processor:
     return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
+# The engine and context of each `Code` that has gone. The collector may run anywhere, so they wait
+# here until the lock is next held.
+_unused: list[tuple[Any, Any]] = []
+
+
+def _free_unused() -> None:
+    while _unused:
+        engine, context = _unused.pop()
+        engine.close()
+        context.close()
+
+
 class Code:
     """Machine code for some functions, which lives as long as this object does.
 
@@ -52,13 +65,21 @@ class Code:
 
     def __init__(self, text: str, names: Sequence[str], *, optimise: bool = True) -> None:
         with lock:
+            _free_unused()
             machine = host().target_machine(optimise=optimise)
-            module = binding.parse_assembly(text)
+            # A context keeps every constant that it has seen, so the shared one would only grow.
+            context = binding.create_context()
+            module = binding.parse_assembly(text, context)
             module.triple = machine.triple
-            self._engine = binding.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
-            self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}
+            engine = binding.create_mcjit_compiler(module, machine)
+            engine.finalize_object()
+            self.addresses: dict[str, int] = {name: engine.get_function_address(name) for name in names}
+        self._owned = engine, context
+        self._retire = weakref.finalize(self, _unused.append, self._owned)
+        self._retire.atexit = False
 
     def keep_for_good(self) -> None:
         """For code that other threads may still be running while the interpreter shuts down."""
-        self._engine.detach()
+        self._retire.detach()
+        for resource in self._owned:
+            resource.detach()
