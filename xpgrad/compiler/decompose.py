@@ -25,7 +25,7 @@ def _power(x: Value, y: Value) -> Value | None:
     if type(y) not in HOST_SCALARS or not has_arithmetic(y.dtype) or y not in (-1, 1, 2, 3, 4):
         return None
     if y == -1:
-        return ops.divide(1, x)
+        return ops.divide(1, x) if y.dtype.kind == "f" else None
     result = x
     for _ in range(int(y) - 1):
         result = ops.multiply(result, x)
@@ -42,7 +42,9 @@ def _roll(x: Value, *, shift: int, axis: int) -> Value:
     )
 
 
-def _logaddexp(x: Value, y: Value) -> Value:
+def _logaddexp(x: Value, y: Value) -> Value | None:
+    if not has_arithmetic(dtype_of(x)):
+        return None
     gap = ops.where(ops.equal(x, y), dtype_of(x).type(0), ops.absolute(ops.subtract(x, y)))
     return ops.add(ops.maximum(x, y), ops.log1p(ops.exp(ops.negative(gap))))
 

@@ -165,8 +165,11 @@ def _choose_split(kernel: Scheduled, instructions: float) -> None:
 
 def _schedule_kernel(plain: Kernel, vector_bytes: int) -> list[Scheduled]:
     merged = _merged(plain)
-    reduce = merged.reduce if any(statement.reduces for statement in merged.statements) else ()
-    kernel = Scheduled(merged.extents, list(merged.statements), reduce, merged.serial)
+    reductions = [statement for statement in merged.statements if statement.reduces]
+    reduce = merged.reduce if reductions else ()
+    # Taken in another order, a product of large and small factors can overflow where NumPy's does not.
+    ordered = any(s.combine == "multiply" and s.value.dtype.kind == "f" for s in reductions)
+    kernel = Scheduled(merged.extents, list(merged.statements), reduce, reduce if ordered else merged.serial)
     kernel.order = sorted(range(len(kernel.extents)), key=lambda axis: axis in reduce)
     _choose_split(kernel, _choose_vector(kernel, vector_bytes) * math.prod(kernel.extents))
     if kernel.split not in reduce:
