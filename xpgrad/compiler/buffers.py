@@ -6,33 +6,44 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xpgrad.compiler.kernel import Buffer, Copy, Kernel, Repeat, Step
+from xpgrad.compiler.kernel import Buffer, Carry, Copy, Kernel, Repeat, Step
 
 ALIGNMENT = 64
 
 
-def tidy(steps: Sequence[Step]) -> list[Step]:
+def tidy(steps: Sequence[Step], carries: Sequence[Carry] = ()) -> list[Step]:
     """Without stores that nothing reads, and with updates in place where the source is finished with.
 
-    A loop body reaches outside only through pointers, so its temporaries are its own.
+    A loop body reaches outside only through pointers, so its temporaries are its own. `carries` are its.
     """
+    carried = {carry.current: carry for carry in carries}
     read_later: set[Buffer] = set()
     kept: list[Step] = []
     for step in reversed(steps):
         if isinstance(step, Repeat):
-            step = step._replace(body=tidy(step.body))
+            step = step._replace(body=tidy(step.body, step.carries))
         elif isinstance(step, Kernel):
             step.statements = [s for s in step.statements if not s.buffer.temporary or s.buffer in read_later]
             if not step.statements:
                 continue
-            source = step.statements[0].value.buffer
-            if type(step) is Copy and source.temporary and source not in read_later:
-                source.same_as = step.statements[0].buffer.storage
+            source, target = step.statements[0].value.buffer, step.statements[0].buffer
+            if type(step) is Copy and source not in read_later and _joined(source, target, carried):
                 read_later.add(source)
                 continue
         read_later |= step.reads()
         kept.append(step)
     return kept[::-1]
+
+
+def _joined(source: Buffer, target: Buffer, carried: dict[Buffer, Carry]) -> bool:
+    """Make `source` and `target` the same memory, if the plan is free to."""
+    if source.temporary:
+        source.same_as = target.storage
+        return True
+    if (carry := carried.get(source)) and target.storage is carry.following:
+        carry.spare.same_as = carry.result.storage
+        return True
+    return False
 
 
 def _lifetimes(steps: Sequence[Step], spans: dict[Buffer, list[int]], now: int) -> int:
@@ -72,30 +83,39 @@ def _bytes(buffer: Buffer) -> int:
 
 
 class _Arena:
-    """Best fit over a sorted list of gaps, each (start, end)."""
+    """Best fit. Gaps that touch are merged."""
 
     def __init__(self) -> None:
         self.size = 0
-        self.gaps: list[tuple[int, int]] = []
+        self._by_size: list[tuple[int, int]] = []
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
+
+    def _open_gap(self, start: int, end: int) -> None:
+        bisect.insort(self._by_size, (end - start, start))
+        self._end_of[start], self._start_of[end] = end, start
+
+    def _close_gap(self, start: int) -> int:
+        """Returns the gap's end."""
+        end = self._end_of.pop(start)
+        del self._start_of[end], self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end
 
     def take(self, size: int) -> int:
-        fitting = [
-            (end - start, number) for number, (start, end) in enumerate(self.gaps) if end - start >= size
-        ]
-        if not fitting:
-            start = self.gaps.pop()[0] if self.gaps and self.gaps[-1][1] == self.size else self.size
-            self.size = start + size
-            return start
-        number = min(fitting)[1]
-        start, end = self.gaps[number]
-        self.gaps[number : number + 1] = [(start + size, end)] if end - start > size else []
+        best = bisect.bisect_left(self._by_size, (size, 0))
+        # Where no gap fits the arena grows, from the start of any gap at its end.
+        tail = self._start_of.get(self.size, self.size)
+        start = self._by_size[best][1] if best < len(self._by_size) else tail
+        if start < self.size and (end := self._close_gap(start)) > start + size:
+            self._open_gap(start + size, end)
+        self.size = max(self.size, start + size)
         return start
 
     def release(self, start: int, size: int) -> None:
-        end, number = start + size, bisect.bisect(self.gaps, (start, start))
-        if number < len(self.gaps) and self.gaps[number][0] == end:
-            end = self.gaps.pop(number)[1]
-        if number and self.gaps[number - 1][1] == start:
-            number -= 1
-            start = self.gaps.pop(number)[0]
-        self.gaps.insert(number, (start, end))
+        end = start + size
+        if end in self._end_of:
+            end = self._close_gap(end)
+        if start in self._start_of:
+            start = self._start_of[start]
+            self._close_gap(start)
+        self._open_gap(start, end)

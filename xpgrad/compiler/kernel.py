@@ -12,7 +12,7 @@ from xpgrad.core.values import Shape
 
 def has_arithmetic(dtype: DType) -> bool:
     """Kernels only move the other dtypes, float16 and complex."""
-    return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize >= 4)
+    return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
 
 
 class Buffer:
@@ -202,13 +202,22 @@ class Cursor(NamedTuple):
     step: int = 0
 
 
+class Carry(NamedTuple):
+    """A pass reads `current` and writes `following`. They point at `result` and `spare` by turns."""
+
+    current: Buffer
+    following: Buffer
+    result: Buffer
+    spare: Buffer
+
+
 class Repeat(NamedTuple):
-    """`body`, `count` times. After each pass the cursors move, and each pair in `swaps` changes places."""
+    """`body`, `count` times. After each pass the cursors move, and each carry's pointers change places."""
 
     count: int  # type: ignore[assignment]
     body: list[Step]
     cursors: list[Cursor]
-    swaps: list[tuple[Buffer, Buffer]]
+    carries: list[Carry]
 
     def reads(self) -> set[Buffer]:
         return {cursor.target for cursor in self.cursors}.union(*[step.reads() for step in self.body])

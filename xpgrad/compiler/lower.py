@@ -8,6 +8,7 @@ from typing import TypeAlias
 from xpgrad.compiler.fusion import Steps
 from xpgrad.compiler.kernel import (
     Buffer,
+    Carry,
     Copy,
     Cursor,
     Expr,
@@ -70,11 +71,25 @@ def _broadcast(point: Point, shape: Shape, zero: Index) -> Point:
     return tuple(zero if size == 1 else own for own, size in zip(point[len(point) - len(shape) :], shape))
 
 
+def _with_late_updates(graph: Graph) -> Graph:
+    """Each update moved down to its first user, so that other readers of the old array come before it."""
+    nodes: list[Node] = []
+    waiting: dict[Var, Node] = {}
+    for node in graph.nodes:
+        nodes += [waiting.pop(atom) for atom in node.inputs if atom in waiting]
+        if isinstance(node.primitive, ops.Update):
+            waiting[node.outputs[0]] = node
+        else:
+            nodes.append(node)
+    return Graph(graph.inputs, [*nodes, *waiting.values()], graph.outputs)
+
+
 class _Lowering:
     def __init__(
         self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], cost: OpCost
     ) -> None:
-        self.graph, self.cost = graph, cost
+        self.graph = graph = _with_late_updates(graph)
+        self.cost = cost
         self.choice = Choice(graph, cost)
         self.expressions = Expressions()
         self.steps = Steps(self.expressions)
@@ -82,6 +97,9 @@ class _Lowering:
         self.buffers = dict(zip(graph.inputs, inputs))
         self.outputs = list(zip(graph.outputs, outputs))
         self.destinations = {atom: buffer for atom, buffer in reversed(self.outputs) if type(atom) is Var}
+        for node in reversed(graph.nodes):
+            if node.primitive is ops.reshape and node.outputs[0] in self.destinations:
+                self.destinations.setdefault(node.inputs[0], self.destinations[node.outputs[0]])
         self.known: dict[tuple[Var, Point, Index], Expr] = {}
 
     def run(self) -> list[Step]:
@@ -94,7 +112,9 @@ class _Lowering:
             Role.LIBRARY: self.library,
         }
         for node, role in zip(self.graph.nodes, self.choice.roles):
-            if node.outputs[0] in self.choice.stored:
+            if node.primitive is ops.reshape and node.inputs[0] in self.buffers:
+                self.buffers[node.outputs[0]] = self.buffers[node.inputs[0]]
+            elif node.outputs[0] in self.choice.stored:
                 made = [self.destinations.get(var) or Buffer(size_of(var), var.dtype) for var in node.outputs]
                 if any(buffer.size for buffer in made):
                     handlers[role](node, *made)
@@ -122,9 +142,8 @@ class _Lowering:
             return self.expressions.make("position", out.dtype, index=point[0])
         source = node.inputs[0]
         if primitive is ops.reshape:
-            if type(source) is Var and source in self.buffers:
-                return self.expressions.load(self.buffers[source], domain.flat(point, out.shape))
-            groups = split_axes(source.shape, out.shape) or []
+            groups = split_axes(source.shape, out.shape)
+            assert groups is not None, "the operand of a reshape that merges axes has a buffer"
             inner = tuple(
                 domain.flat([point[a] for a in group], [out.shape[a] for a in group]) for group in groups
             )
@@ -133,8 +152,7 @@ class _Lowering:
         elif primitive is ops.index:
             inner = domain.within(node.params["at"], point)
         elif primitive is ops.take:
-            rank = len(node.inputs[1].shape)
-            inner = (domain.gathered(self.value(node.inputs[1], point[:rank], domain)), *point[rank:])
+            return self.taken(source, node.inputs[1], point, domain)
         elif primitive is ops.broadcast_to or primitive is ops.fill:
             inner = _broadcast(point, source.shape, domain.zero)
         else:
@@ -143,6 +161,13 @@ class _Lowering:
             ]
             return self.expressions.make(primitive.name, out.dtype, tuple(args))
         return self.value(source, inner, domain)
+
+    def taken(self, source: Atom, ids: Atom, point: Point, domain: _Domain) -> Expr:
+        rank = len(ids.shape)
+        row = domain.gathered(self.value(ids, point[:rank], domain))
+        load = self.value(source, (row, *point[rank:]), domain)
+        # Where all rows are the same one the index drops out, but its range must still be checked.
+        return load if load.index.gathers else self.expressions.load(load.buffer, load.index.plus(row, 0))
 
     # Steps
 
@@ -241,23 +266,24 @@ class _Lowering:
             return cursors[-1].pointer
 
         # Each carry goes back and forth between two buffers, starting so that it ends in the result.
-        swaps = []
+        carries = []
         for atom, result in zip(init, made):
-            pair = (result, Buffer(result.size, result.dtype))
-            first, second = pair[::-1] if loop.length % 2 else pair
+            spare = Buffer(result.size, result.dtype)
+            first, second = (spare, result) if loop.length % 2 else (result, spare)
             self.copy(atom, first)
-            swaps.append((pointer(first, atom, moves=False), pointer(second, atom, moves=False)))
+            current, following = pointer(first, atom, moves=False), pointer(second, atom, moves=False)
+            carries.append(Carry(current, following, result, spare))
         if loop.length == 0:
             return
         fixed_vars, _, slice_vars = loop.split(loop.body.inputs)
         inputs = [pointer(self.stored(atom), var, moves=False) for atom, var in zip(invariants, fixed_vars)]
-        inputs += [current for current, _ in swaps]
+        inputs += [carry.current for carry in carries]
         inputs += [pointer(self.stored(atom), var, moves=True) for atom, var in zip(xs, slice_vars)]
-        outputs = [following for _, following in swaps]
+        outputs = [carry.following for carry in carries]
         stacks = zip(made[loop.carried :], loop.body.outputs[loop.carried :])
         outputs += [pointer(buffer, atom, moves=True) for buffer, atom in stacks]
         body = _Lowering(loop.body, inputs, outputs, self.cost).run()
-        self.steps.append(Repeat(loop.length, body, cursors, swaps), *made)
+        self.steps.append(Repeat(loop.length, body, cursors, carries), *made)
 
 
 def lower(graph: Graph, cost: OpCost) -> Plan:

@@ -94,6 +94,7 @@ class Choice:
         self._store_what_must_be()
         self._store_what_is_reused()
         self._bound_expressions()
+        self._store_parts_of_updated_arrays()
 
     def _store_what_must_be(self) -> None:
         viewed: dict[Var, Atom] = {}
@@ -164,3 +165,18 @@ class Choice:
                     self.stored.add(out)
                 else:
                     inlined[out] = count
+
+    def _store_parts_of_updated_arrays(self) -> None:
+        """Reading a part after its array's update would force a copy of the whole, so it is read before."""
+        updated: set[Var] = set()
+        reads: dict[Var, set[Var]] = {}
+        for node, _ in self._nodes:
+            if isinstance(node.primitive, ops.Update):
+                updated.add(node.inputs[0])
+            sources: set[Var] = set()
+            for var in _variables(node):
+                if any(size_of(whole) > size_of(var) for whole in reads.get(var, set()) & updated):
+                    self.stored.add(var)
+                sources |= {var} if var in self.stored else reads[var]
+            if node.outputs[0] not in self.stored:
+                reads[node.outputs[0]] = sources

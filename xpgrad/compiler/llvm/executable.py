@@ -124,7 +124,8 @@ class _Assembler:
                 self.instruction(
                     runner.SET, self.slots[cursor.pointer], *self.place(cursor.pointer, cursor.step)
                 )
-        for first, second in ([self.slots[buffer] for buffer in pair] for pair in loop.swaps):
+        for carry in loop.carries:
+            first, second = self.slots[carry.current], self.slots[carry.following]
             for target, source in ((spare, first), (first, second), (second, spare)):
                 self.instruction(runner.SET, target, source, 0)
         self.instruction(runner.SET, remaining, remaining, -1)
