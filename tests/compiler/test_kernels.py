@@ -1,13 +1,14 @@
 """What generated kernels must get right beyond the reach of the random programs."""
 
 import contextlib
+import sys
 
 import numpy as np
 import pytest
 
 import xpgrad as xg
 from tests.compiler import plans
-from tests.helpers import assert_close, compiled
+from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 
 SCHEDULES = [contextlib.nullcontext, plans.tiny_chunks, lambda: plans.vectors_of(64)]
@@ -126,6 +127,31 @@ def test_inputs_in_any_layout(layout):
 def test_inputs_in_the_other_byte_order(dtype):
     x = np.arange(20).astype(np.dtype(dtype).newbyteorder())
     assert_close(compiled(lambda x: x * 2 + x[::-1])(x), np.arange(20) + 19, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
+def test_vector_tails_read_nothing_beyond_an_array():
+    code = """
+        import ctypes, mmap
+        import numpy as np, xpgrad as xg
+        from xpgrad import xp
+
+        memory = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8).reshape(3, -1)
+        for forbidden in memory[::2]:
+            address, size = ctypes.c_void_p(forbidden.ctypes.data), ctypes.c_size_t(forbidden.size)
+            assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+        memory[1] = 1
+
+        def f(arrays):
+            return [(x * x[0], xp.sum(x, axis=1), xp.max(x, axis=0), xp.flip(x) + x) for x in arrays]
+
+        jitted = xg.jit(f)
+        for page in map(memory[1].view, ["bool", "int16", "int32", "float32", "float64"]):
+            for ends in (lambda size: page[:size], lambda size: page[-size:]):
+                jitted([ends(2 * width).reshape(2, width) for width in (3, 5, 7, 11, 23)])
+        print(jitted.stats.eager_calls)
+    """
+    assert run_python(code) == "0\n"
 
 
 def test_booleans_stored_as_other_bytes_than_0_and_1():

@@ -14,7 +14,8 @@ ALIGNMENT = 64
 def tidy(steps: Sequence[Step], carries: Sequence[Carry] = ()) -> list[Step]:
     """Without stores that nothing reads, and with updates in place where the source is finished with.
 
-    A loop body reaches outside only through pointers, so its temporaries are its own. `carries` are its.
+    A loop body reaches outside only through pointers, so its temporaries are its own.
+    `carries` are those of the loop whose body `steps` is.
     """
     carried = {carry.current: carry for carry in carries}
     read_later: set[Buffer] = set()

@@ -128,9 +128,8 @@ class Statement(NamedTuple):
 def in_order(statements: Iterable[Statement]) -> list[Expr]:
     """Every expression that the statements use, operands first."""
     found: dict[Expr, None] = {}
-    pending = [(e, False) for s in statements for e in (s.value, *(value for value, _ in s.index.gathers))][
-        ::-1
-    ]
+    roots = [root for s in statements for root in (s.value, *(value for value, _ in s.index.gathers))]
+    pending = [(root, False) for root in reversed(roots)]
     while pending:
         expr, ready = pending.pop()
         if ready:

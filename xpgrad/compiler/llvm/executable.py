@@ -42,16 +42,24 @@ def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
 
 
 def _compile(functions: Sequence[Rendered]) -> dict[str, _Compiled]:
-    found = {function.body: _kernels.get(function.body) for function in functions}
-    missing = {function.body: function for function in functions if found[function.body] is None}
-    if named := {f"kernel{number}": function for number, function in enumerate(missing.values())}:
-        code = machine.Code(module_text(named), list(named))
-        for name, function in named.items():
+    """Code for each distinct text. Those not seen before are compiled together."""
+    found: dict[str, _Compiled] = {}
+    missing: dict[str, Rendered] = {}
+    for body, function in {function.body: function for function in functions}.items():
+        if (known := _kernels.get(body)) is not None:
+            found[body] = known
+        else:
+            missing[f"kernel{len(missing)}"] = function
+    if missing:
+        code = machine.Code(module_text(missing), list(missing))
+        for name, function in missing.items():
             found[function.body] = _kernels[function.body] = _Compiled(code, name)
-    return found  # type: ignore[return-value]
+    return found
 
 
 class _Assembler:
+    """A plan as the runner's `words`. A place in memory is a slot and a byte offset from its pointer."""
+
     def __init__(self, plan: Plan) -> None:
         self.offsets, self.arena_bytes = buffers.place(plan.steps)
         self.arena = runner.FIRST_ARRAY
@@ -77,11 +85,9 @@ class _Assembler:
 
     def place(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
         storage, offset = buffer.storage, element * buffer.dtype.itemsize
-        return (
-            (self.arena, self.offsets[storage] + offset)
-            if storage.temporary
-            else (self.slots[storage], offset)
-        )
+        if storage.temporary:
+            return self.arena, self.offsets[storage] + offset
+        return self.slots[storage], offset
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -148,7 +154,8 @@ class NativeExecutable:
         self._address = self._program.ctypes.data
         self._arena_bytes, self._pool = assembled.arena_bytes, assembled.pool
         self._outputs = [(atom.shape, atom.dtype) for atom in graph.outputs]
-        self._called = assembled.compiled, assembled.callbacks
+        # The program holds only their addresses.
+        self._kept_alive = assembled.compiled, assembled.callbacks
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, as new arrays."""
@@ -160,15 +167,17 @@ class NativeExecutable:
         except IndexError:
             arena = _new_arena(self._arena_bytes)
         if len(arena) < self._arena_bytes:
-            del arena
+            del arena  # First, so that the two are never held together.
             arena = _new_arena(self._arena_bytes)
         arrays = (arena, *[np.asarray(x, None, "C") for x in inputs], *outputs)
         status = self._run(self._address, arrays, len(arrays))
         _arenas.append(arena)
         if status:
-            raise vars(library_calls.failure).pop("error", None) or _stopped(status)
+            raise _error_for(status)
         return outputs
 
 
-def _stopped(status: int) -> BaseException:
-    return IndexingError("An index is out of range.") if status == runner.BAD_INDEX else KeyboardInterrupt()
+def _error_for(status: int) -> BaseException:
+    if status == runner.BAD_INDEX:
+        return IndexingError("An index is out of range.")
+    return library_calls.take_failure()

@@ -17,7 +17,13 @@ _Words = ctypes.POINTER(ctypes.c_int64)
 _CALLBACK = ctypes.CFUNCTYPE(None, _Words, ctypes.c_void_p, ctypes.c_int64)
 
 # The exception that stopped this thread's plan. It cannot travel through native frames.
-failure = threading.local()
+_failure = threading.local()
+
+
+def take_failure() -> BaseException:
+    """Why a library call stopped the plan. Only an interrupt can escape being recorded."""
+    error: BaseException = vars(_failure).pop("error", KeyboardInterrupt())
+    return error
 
 
 class _Window:
@@ -62,6 +68,6 @@ def callback(call: LibraryCall, places: Sequence[tuple[int, int]]) -> Any:
                         window.at(slots)[...] = result
             slots[STATUS] = 0
         except BaseException as error:
-            failure.error = error
+            _failure.error = error
 
     return _CALLBACK(run)

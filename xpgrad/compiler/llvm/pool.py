@@ -36,8 +36,11 @@ def text(triple: str) -> str:
         "slots": _SLOTS,
         "operands": _OPERANDS,
         "workers": _WORKERS,
+        "acquire": _ACQUIRE,
+        "release": _RELEASE,
+        "unclaimed": _UNCLAIMED,
+        "done": _DONE,
     }
-    fields |= {"acquire": _ACQUIRE, "release": _RELEASE, "unclaimed": _UNCLAIMED, "done": _DONE}
     locate = "\n".join(
         f"%{name}_at = getelementptr i64, ptr %state, i64 {word}" for name, word in fields.items()
     )
@@ -210,10 +213,8 @@ class Pool:
                 _address("PyThread_release_lock"),
             )
             for number in range(self._workers):
-                word, lock = (
-                    _FIRST_WORKER + _WORKER_WORDS * number,
-                    _c_api("PyThread_allocate_lock", pointer)(),
-                )
+                word = _FIRST_WORKER + _WORKER_WORDS * number
+                lock = _c_api("PyThread_allocate_lock", pointer)()
                 _c_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
                 self._words[word + 1 : word + 3] = lock, self.state
                 _c_api("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)(

@@ -215,11 +215,10 @@ class _Renderer:
                 start, b.select(last, end, b.binary("add nsw", start, kernel.span)), step, totals, body(step)
             )
             return b.when(last, totals, lambda: body(left_over)(end, totals)) if left_over else totals
-        totals = (
-            body(step)(start, totals)
-            if end.name == str(step)
-            else b.loop(start, end, step, totals, body(step))
-        )
+        if kernel.extents[axis] // step == 1:
+            totals = body(step)(start, totals)
+        else:
+            totals = b.loop(start, end, step, totals, body(step))
         return body(left_over)(end, totals) if left_over else totals
 
     def render(self) -> Rendered:

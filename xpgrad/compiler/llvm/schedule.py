@@ -131,9 +131,9 @@ def _estimate(
 
 def _choose_vector(kernel: Scheduled, vector_bytes: int) -> float:
     expressions = in_order(kernel.statements)
-    varying = [expr.dtype for expr, axes in axes_of(expressions).items() if axes] or [
-        kernel.statements[0].value.dtype
-    ]
+    varying = [expr.dtype for expr, axes in axes_of(expressions).items() if axes]
+    varying = varying or [kernel.statements[0].value.dtype]
+    # Floats set the width where there are any: wider indices beside them simply take two registers.
     floats = [dtype.itemsize for dtype in varying if dtype.kind == "f"]
     native = max(vector_bytes // max(4, *(floats or [dtype.itemsize for dtype in varying])), 1)
     candidates = [None, *(axis for axis in range(len(kernel.extents)) if axis not in kernel.serial)]
@@ -192,8 +192,8 @@ def schedule(steps: Sequence[Step], vector_bytes: int) -> list[Step]:
     for step in steps:
         if isinstance(step, Kernel):
             scheduled += _schedule_kernel(step, vector_bytes)
+        elif isinstance(step, Repeat):
+            scheduled.append(step._replace(body=schedule(step.body, vector_bytes)))
         else:
-            scheduled.append(
-                step._replace(body=schedule(step.body, vector_bytes)) if isinstance(step, Repeat) else step
-            )
+            scheduled.append(step)
     return scheduled
