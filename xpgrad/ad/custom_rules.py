@@ -10,8 +10,9 @@ from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import Rules, captured_error, custom_call
 from xpgrad.core.graph import Graph
-from xpgrad.core.primitive import VALUE
-from xpgrad.core.values import Trace, Value, is_inexact, newest_trace, placement, spec_of
+from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK, HigherOrder, Primitive
+from xpgrad.core.rules import Elementwise, Linear
+from xpgrad.core.values import Params, Trace, Value, is_inexact, newest_trace, placement, spec_of
 from xpgrad.errors import ConversionError, UnsupportedError
 
 
@@ -39,26 +40,56 @@ def _vjp(
     return outputs, pullback
 
 
+def _no_forward_mode(name: str, reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"Forward mode needs the backward rule of {name} to be linear in its gradient argument, and to use "
+        f"only xp functions on it; but the rule {reason}. Rewrite it, or use engine='tape' with vjp or grad."
+    )
+
+
+def _is_linear(primitive: Primitive, varying: list[bool]) -> bool:
+    if primitive in (ops.multiply, ops.matmul):
+        return not all(varying)
+    if primitive is ops.divide:
+        return not varying[1]
+    if primitive is ops.solve:
+        return not varying[0]
+    if isinstance(primitive, Elementwise) and all(p and p.is_identity for p in primitive.partials):
+        return True
+    others = ops.subtract, ops.negative, ops.imag, ops.conj, ops.where
+    return primitive in others or isinstance(primitive, (Linear, HigherOrder))
+
+
+class _LinearTape(tape.Tape):
+    """Refuses a nonlinear op, whose slope at a cotangent of 0 would pass for the whole rule."""
+
+    __slots__ = ("name",)
+    unary, binary = Trace.unary, Trace.binary
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if not _is_linear(primitive, list(map(self.owns, args))):
+            raise _no_forward_mode(self.name, f"applies {primitive.name} to it")
+        return super().process(primitive, args, params)
+
+
 def _jvp(
     caller: Trace, args: Sequence[Value], tangents: Sequence[Any], *, rules: Rules, body: Graph | None
 ) -> tuple[list[Value], list[Any]]:
     """The rule is linear in the cotangent, so its own reverse derivative is the forward one."""
     outputs, pullback = _vjp(caller, args, [t is not None for t in tangents], rules=rules, body=body)
-
-    def linear(cotangents: Sequence[Value]) -> list[Value]:
-        return [ops.zeros_like(arg) if t is None else t for t, arg in zip(pullback(cotangents), args)]
-
     try:
         _, transpose = tape.record(
-            linear, list(map(ops.zeros_like, outputs)), [VALUE * is_inexact(x) for x in outputs]
+            lambda cotangents: masks.filled(pullback(cotangents), args),
+            list(map(ops.zeros_like, outputs)),
+            [VALUE_AND_MASK if is_inexact(x) else NOTHING for x in outputs],
+            _LinearTape(rules.name),
         )
     except ConversionError as error:
-        raise UnsupportedError(
-            f"Forward mode differentiates the backward rule of {rules.name} by its gradient argument, "
-            "so that "
-            "argument must go through xp functions alone. Rewrite the rule, "
-            "or use engine='tape' with vjp or grad."
-        ) from error
+        raise _no_forward_mode(rules.name, "converts it to a plain value") from error
     return outputs, transpose(tangents, consume=True)
 
 

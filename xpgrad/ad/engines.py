@@ -7,12 +7,14 @@ from typing import Any
 
 from xpgrad.ad import forward, tape
 from xpgrad.ad.engine import Arrays, FlatFunction
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
-from xpgrad.core.operands import unbox
+from xpgrad.core.operands import cast, unbox
 from xpgrad.core.primitive import VALUE
-from xpgrad.core.values import Value, placement, spec_of
+from xpgrad.core.values import Value, dtype_of, join, placement, spec_of
+from xpgrad.errors import ShapeError
 
 
 def handles(values: Sequence[Value]) -> Arrays:
@@ -25,6 +27,24 @@ def values_of(arrays: Sequence[Any]) -> list[Value]:
 
 def on_values(f: FlatFunction) -> Callable[[Sequence[Value]], list[Value]]:
     return lambda values: values_of(f(*handles(values)))
+
+
+def matching(given: Any, like: Value, what: str) -> Value:
+    """`given` as a tangent or cotangent of `like`, with its dtype and backend. None is zero."""
+    if given is None:
+        return ops.zeros_like(like)
+    value = cast(given, dtype_of(like))
+    if tuple(value.shape) != tuple(like.shape):
+        raise ShapeError(
+            f"{what} has shape {tuple(value.shape)}, but belongs to an array of shape {tuple(like.shape)}."
+        )
+    return ops.spread(value, tuple(like.shape), join([placement(like) or NUMPY, placement(value)], what))
+
+
+def from_engine(found: Sequence[Any], like: Sequence[Value]) -> list[Value]:
+    if len(found) != len(like):
+        raise ShapeError(f"The engine returned {len(found)} derivatives for {len(like)} arrays.")
+    return [matching(given, own, "A derivative from the engine") for given, own in zip(found, like)]
 
 
 class TapeEngine:
@@ -56,8 +76,5 @@ class ForwardEngine:
     batches = True
 
     def jvp(self, f: FlatFunction, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        given = [t if type(t) is masks.Masked or t is None else unbox(t) for t in tangents]
-        outputs, found = forward.push(on_values(f), values_of(primals), given)
-        return handles(outputs), handles(
-            [ops.zeros_like(x) if t is None else masks.dense(t) for x, t in zip(outputs, found)]
-        )
+        outputs, found = forward.push(on_values(f), values_of(primals), values_of(tangents))
+        return handles(outputs), handles(masks.filled(found, outputs))

@@ -135,7 +135,7 @@ class Differences:
             )
             best = self._rung(directions, step)
             for _ in range(_RUNGS - 1):
-                if all(_all_true_or_unknown(settled) for _, settled in best):
+                if all(_known_to_hold(settled) for _, settled in best):
                     break
                 still_large = ops.less(self._step(directions, _one_for_zero), step)
                 step = ops.multiply(step, _SHRINK)
@@ -149,8 +149,9 @@ def _one_for_zero(value: Value) -> Value:
     return ops.where(ops.equal(value, 0), dtype_of(value).type(1), value)
 
 
-def _all_true_or_unknown(flags: Value) -> bool:
-    return isinstance(flags, Tracer) or bool((placement(flags) or NUMPY).xp.all(flags))
+def _known_to_hold(flags: Value) -> bool:
+    # Where the numbers are not known, as under `jit` and `vmap`, every rung is taken.
+    return not isinstance(flags, Tracer) and bool((placement(flags) or NUMPY).xp.all(flags))
 
 
 def _convincing(estimate: Estimate) -> Value:
@@ -178,17 +179,17 @@ class FiniteDiffEngine:
     # One direction at a time, so that the function sees plain numbers and the step can adapt.
     batches = False
 
-    def _linearize(self, f: FlatFunction, primals: Arrays) -> tuple[Arrays, Callable[[Arrays], Arrays]]:
+    def at(self, f: FlatFunction, primals: Arrays) -> Callable[[Arrays], tuple[Arrays, Arrays]]:
+        """`jvp` at one point, as a function of the tangents."""
         differences = Differences(f, primals)
         outputs = differences.outputs
 
-        def push(tangents: Arrays) -> Arrays:
-            return handles(
-                [ops.convert(e.slope, dtype_of(out)) for e, out in zip(differences.along(tangents), outputs)]
-            )
+        def jvp(tangents: Arrays) -> tuple[Arrays, Arrays]:
+            estimates = differences.along(tangents)
+            slopes = [ops.convert(e.slope, dtype_of(out)) for e, out in zip(estimates, outputs)]
+            return handles(outputs), handles(slopes)
 
-        return handles(outputs), push
+        return jvp
 
     def jvp(self, f: FlatFunction, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, push = self._linearize(f, primals)
-        return outputs, push(tangents)
+        return self.at(f, primals)(tangents)

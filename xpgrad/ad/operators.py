@@ -8,16 +8,15 @@ from typing import Any
 
 from xpgrad.ad import completion
 from xpgrad.ad.engine import Engine, resolve_engine
-from xpgrad.ad.engines import handles, values_of
+from xpgrad.ad.engines import from_engine, handles, matching, values_of
 from xpgrad.ad.flattening import FlatCall
-from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results
 from xpgrad.core.frames import Frame
 from xpgrad.core.handle import Handle
-from xpgrad.core.operands import array_value, as_ints, cast
-from xpgrad.core.values import Value, dtype_of, join, placement, spec_of
+from xpgrad.core.operands import array_value, as_ints
+from xpgrad.core.values import dtype_of, placement, spec_of
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
 
@@ -40,24 +39,6 @@ def _require_scalar_loss(result: Any) -> None:
             f"grad needs a real floating-point loss, but the result is {spec.dtype}. "
             "Return a float; from a complex result take xp.real or xp.abs, or use xg.vjp."
         )
-
-
-def _matching(given: Any, like: Value, what: str) -> Value:
-    """`given` as a tangent or cotangent of `like`, with its dtype and backend. None is zero."""
-    if given is None:
-        return ops.zeros_like(like)
-    value = cast(given, dtype_of(like))
-    if tuple(value.shape) != tuple(like.shape):
-        raise ShapeError(
-            f"{what} has shape {tuple(value.shape)}, but belongs to an array of shape {tuple(like.shape)}."
-        )
-    return ops.spread(value, tuple(like.shape), join([placement(like) or NUMPY, placement(value)], what))
-
-
-def _from_engine(found: Sequence[Any], like: Sequence[Value]) -> list[Value]:
-    if len(found) != len(like):
-        raise ShapeError(f"The engine returned {len(found)} derivatives for {len(like)} arrays.")
-    return [_matching(given, own, "A derivative") for given, own in zip(found, like)]
 
 
 def positions(argnums: int | Sequence[int], count: int) -> tuple[int, ...]:
@@ -96,7 +77,7 @@ def value_and_grad(
             call.ensure_evaluated()
             (loss,) = values_of(outputs)
             seed = ops.spread(dtype_of(loss).type(1), (), placement(loss))
-            gradients = _from_engine(pullback((Handle(seed),)), call.primals)
+            gradients = from_engine(pullback((Handle(seed),)), call.primals)
         results = Results([*call.leaves, *call.primals])
         value = (results.give(loss), call.aux(results)) if has_aux else results.give(loss)
         gradient = call.parameters.arrange(list(map(results.give, gradients)))
@@ -140,11 +121,11 @@ def jvp(
     call = FlatCall(f, tuple(primals), {}, range(len(primals)))
     with call.frame():
         given = call.parameters.gather(tangents, "The tangents")
-        directions = [_matching(t, x, "A tangent") for t, x in zip(given, call.primals)]
+        directions = [matching(t, x, "A tangent") for t, x in zip(given, call.primals)]
         outputs, pushed = completion.jvp(chosen, call, handles(call.primals), handles(directions))
         call.ensure_evaluated()
         values = values_of(outputs)
-        found = _from_engine(pushed, values)
+        found = from_engine(pushed, values)
     results = Results([*call.leaves, *call.primals, *trees.flatten(tangents)[0]])
     answer = call.outputs(values, results), call.outputs(found, results, tangents=True)
     results.commit(call.writes)
@@ -167,8 +148,8 @@ def vjp(
         parts = trees.flatten_like(call.structure, cotangent, "The cotangent")
         with Frame(call.backend):
             inexact = [part for part, exact in zip(parts, call.exact) if exact is None]
-            weights = [_matching(part, out, "A cotangent") for part, out in zip(inexact, values)]
-            gradients = _from_engine(flat_pullback(handles(weights)), call.primals)
+            weights = [matching(part, out, "A cotangent") for part, out in zip(inexact, values)]
+            gradients = from_engine(flat_pullback(handles(weights)), call.primals)
         return call.parameters.arrange(list(map(Results([*parts, *gradients]).give, gradients)))
 
     # The pullback may have kept the results, so the caller gets copies.

@@ -1,221 +1,122 @@
 """The derivatives of a scan, each another scan.
 
 The reverse one stacks only the carry, and works each step out again on the way back. Masks travel
-through both as extra carries and outputs, so what a loop discards still contributes exactly 0.
+through both, so what a loop discards still contributes exactly 0.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from enum import Enum
+from collections.abc import Sequence
 from typing import Any
 
 from xpgrad.ad import forward, tape
+from xpgrad.ad.tangent_loop import scan_tangents
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Graph, Var
-from xpgrad.core.loop import Loop, scan, slice_var, stage_loop
-from xpgrad.core.masks import Masked
-from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK
+from xpgrad.core.loop import Loop, scan
+from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Pullback
 from xpgrad.core.staging import var_like
-from xpgrad.core.values import BOOL, Trace, Value, is_inexact
+from xpgrad.core.values import Trace, Value, is_inexact
 
 
-class _Form(Enum):
-    """How a tangent crosses the edge of a loop body: as no array, as one, or as one and its mask."""
-
-    ZERO = 0
-    DENSE = 1
-    MASKED = 2
-
-    @classmethod
-    def of(cls, t: Any) -> _Form:
-        return cls.ZERO if t is None else cls.MASKED if type(t) is Masked else cls.DENSE
-
-    def widened(self, other: _Form) -> _Form:
-        return self if self is other else _Form.MASKED
+def _cut(items: Sequence[Any], position: int) -> tuple[list[Any], list[Any]]:
+    return list(items[:position]), list(items[position:])
 
 
-def _pack(tangents: Sequence[Any], forms: Sequence[_Form], like: Sequence[Value | Var]) -> list[Value]:
-    values = []
-    for t, form, var in zip(tangents, forms, map(var_like, like)):
-        if form is not _Form.ZERO:
-            values.append(ops.zeros(var.shape, var.dtype, var.backend) if t is None else masks.dense(t))
-        if form is _Form.MASKED:
-            values.append(masks.live_mask(t, values[-1], var.backend))
-    return values
-
-
-def _unpack(values: Iterator[Value], forms: Sequence[_Form]) -> list[Any]:
-    return [
-        None
-        if form is _Form.ZERO
-        else next(values)
-        if form is _Form.DENSE
-        else Masked(next(values), next(values), True)
-        for form in forms
-    ]
-
-
-def _forms(tangents: Sequence[Any]) -> list[_Form]:
-    return list(map(_Form.of, tangents))
-
-
-# (carry, slices, carried tangents, sliced tangents) -> (carry, outputs, carried tangents, output tangents)
-_Step = Callable[
-    [list[Value], list[Value], list[Any], list[Any]], tuple[list[Value], list[Value], list[Any], list[Any]]
-]
-
-
-def _scan_with_tangents(
-    step: _Step,
-    carry: Sequence[Value],
-    carry_vars: Sequence[Var],
-    xs: Sequence[Value],
-    slice_vars: Sequence[Var],
-    carried: Sequence[Any],
-    carried_like: Sequence[Var],
-    stacked: Sequence[Any],
-    *,
-    length: int,
-    reverse: bool,
-) -> tuple[list[Value], list[Value], list[Any], list[Any]]:
-    """A scan over values and tangents, traced until the forms of the carried tangents stop widening."""
-    forms, stacked_forms = _forms(carried), _forms(stacked)
-    stacked_like = [t.value if type(t) is Masked else t for t in stacked if t is not None]
-    packed_xs = _pack(
-        [t for t in stacked if t is not None], [f for f in stacked_forms if f is not _Form.ZERO], stacked_like
-    )
-    found: list[_Form] = []
-    output_forms: list[_Form] = []
-    output_count = 0
-
-    def packed_step(state: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
-        nonlocal found, output_forms, output_count
-        tangents = _unpack(iter(state[len(carry) :]), forms), _unpack(iter(slices[len(xs) :]), stacked_forms)
-        new, outputs, new_tangents, output_tangents = step(state[: len(carry)], slices[: len(xs)], *tangents)
-        found = [form.widened(_Form.of(t)) for form, t in zip(forms, new_tangents)]
-        if found != forms:
-            return state, []
-        output_forms, output_count = _forms(output_tangents), len(outputs)
-        like = [_NO_ARRAY if t is None else t.value if type(t) is Masked else t for t in output_tangents]
-        return [*new, *_pack(new_tangents, forms, carried_like)], [
-            *outputs,
-            *_pack(output_tangents, output_forms, like),
-        ]
-
-    while True:
-        variables = (
-            [*carry_vars, *_packed_vars(forms, carried_like)],
-            [*slice_vars, *map(slice_var, packed_xs)],
-        )
-        loop, captured = stage_loop(packed_step, *variables, length=length, reverse=reverse)
-        if found == forms:
-            break
-        forms = found
-    results = iter(loop.run([*captured, *carry, *_pack(carried, forms, carried_like), *xs, *packed_xs]))
-    last, last_tangents = [next(results) for _ in carry], _unpack(results, forms)
-    return last, [next(results) for _ in range(output_count)], last_tangents, _unpack(results, output_forms)
-
-
-_NO_ARRAY = BOOL.type(False)
-
-
-def _packed_vars(forms: Sequence[_Form], like: Sequence[Var]) -> list[Var]:
-    return [
-        Var(var.shape, dtype, var.backend)
-        for form, var in zip(forms, like)
-        for dtype in (var.dtype, BOOL)[: form.value]
-    ]
+def _halves(items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    return _cut(items, len(items) // 2)
 
 
 def _jvp(
     caller: Trace, args: Sequence[Value], tangents: Sequence[Any], **params: Any
 ) -> tuple[list[Value], list[Any]]:
+    """The same loop, with the tangents after the values in its carry, slices and outputs."""
     loop = Loop(**params)
     invariants, init, xs = loop.split(args)
-    fixed, carried, stacked = loop.split(tangents)
+    d_invariants, d_init, d_xs = loop.split(tangents)
     _, carry_vars, slice_vars = loop.split(loop.body.inputs)
 
-    def step(carry: list[Value], slices: list[Value], of_carry: list[Any], of_slices: list[Any]) -> Any:
-        outs, found = forward.push(
-            loop.body.run, [*invariants, *carry, *slices], [*fixed, *of_carry, *of_slices]
+    def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
+        (carry, d_carry), (slices, d_slices) = _halves(carry), _halves(slices)
+        results = forward.push(
+            loop.body.run, [*invariants, *carry, *slices], [*d_invariants, *d_carry, *d_slices]
         )
-        return outs[: loop.carried], outs[loop.carried :], found[: loop.carried], found[loop.carried :]
+        (carry, ys), (d_carry, d_ys) = (_cut(group, loop.carried) for group in results)
+        return carry + d_carry, ys + d_ys
 
-    last, ys, of_last, of_ys = _scan_with_tangents(
+    results = scan_tangents(
         step,
-        init,
-        carry_vars,
-        xs,
-        slice_vars,
-        carried,
-        carry_vars,
-        stacked,
+        init + d_init,
+        carry_vars * 2,
+        xs + d_xs,
+        slice_vars * 2,
         length=loop.length,
         reverse=loop.reverse,
     )
-    return [*last, *ys], [*of_last, *of_ys]
+    (last, d_last), (ys, d_ys) = map(_halves, results)
+    return last + ys, d_last + d_ys
 
 
-def _dependents(body: Graph, varying: Sequence[bool]) -> list[bool]:
-    """Which outputs may carry a derivative, given which inputs do."""
-    reached = {var for var, flag in zip(body.inputs, varying) if flag}
+def _dependents(body: Graph, needs: Sequence[int]) -> list[bool]:
+    """Which outputs may depend on the inputs that need a derivative."""
+    reached = {var for var, need in zip(body.inputs, needs) if need}
+
+    def is_reached(atom: Any) -> bool:
+        return type(atom) is Var and atom in reached
+
     for node in body.nodes:
-        if node.primitive.differentiable and any(
-            type(atom) is Var and atom in reached for atom in node.inputs
-        ):
+        if node.primitive.differentiable and any(map(is_reached, node.inputs)):
             reached.update(filter(is_inexact, node.outputs))
-    return [type(atom) is Var and atom in reached for atom in body.outputs]
+    return list(map(is_reached, body.outputs))
+
+
+def _body_needs(loop: Loop, needs: Sequence[int]) -> list[int]:
+    """`needs` for one step: a part of the carry may come to need a derivative after some steps."""
+    for_invariants, for_carry, for_xs = loop.split(needs)
+    while True:
+        reached = _dependents(loop.body, [*for_invariants, *for_carry, *for_xs])
+        grown = [VALUE_AND_MASK if old or new else NOTHING for old, new in zip(for_carry, reached)]
+        if grown == for_carry:
+            return [*for_invariants, *for_carry, *for_xs]
+        for_carry = grown
 
 
 def _vjp(
     caller: Trace, args: Sequence[Value], needs: Sequence[int], **params: Any
-) -> tuple[list[Value], Any]:
+) -> tuple[list[Value], Pullback]:
+    """The loop run backwards. It carries the invariants' running totals and the carry's cotangent."""
     loop = Loop(**params)
+    body = loop.body
     invariants, _, xs = loop.split(args)
-    fixed_needs, init_needs, xs_needs = loop.split(needs)
-    fixed_vars, carry_vars, slice_vars = loop.split(loop.body.inputs)
-    varying = [bool(need) for need in init_needs]
-    while True:
-        reached = _dependents(loop.body, [*fixed_needs, *varying, *xs_needs])
-        if (grown := [old or new for old, new in zip(varying, reached)]) == varying:
-            break
-        varying = grown
-    body_needs = [*fixed_needs, *(VALUE_AND_MASK if flag else NOTHING for flag in varying), *xs_needs]
+    invariant_vars, carry_vars, slice_vars = loop.split(body.inputs)
+    body_needs = _body_needs(loop, needs)
+    for_invariants, for_carry, _ = loop.split(body_needs)
 
-    saving = Graph(loop.body.inputs, loop.body.nodes, [*loop.body.outputs, *carry_vars])
-    results = loop._replace(body=saving).run(args)
-    outputs, history = results[: len(loop.body.outputs)], results[len(loop.body.outputs) :]
+    saving = Graph(body.inputs, body.nodes, [*body.outputs, *carry_vars])
+    outputs, history = _cut(loop._replace(body=saving).run(args), len(body.outputs))
 
-    def step(_: list[Value], slices: list[Value], totals: list[Any], of_ys: list[Any]) -> Any:
-        _, pullback = tape.record(loop.body.run, [*invariants, *slices], body_needs)
-        of_fixed, of_carry, of_slices = loop.split(
-            pullback([*totals[loop.invariants :], *of_ys], consume=True)
-        )
-        of_fixed = [t if need == VALUE_AND_MASK else masks.dense(t) for t, need in zip(of_fixed, fixed_needs)]
-        return [], [], [*map(masks.plus, totals[: loop.invariants], of_fixed), *of_carry], of_slices
+    def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
+        totals, d_carry = _cut(carry, loop.invariants)
+        inputs, d_ys = _cut(slices, len(history) + len(xs))
+        _, pull = tape.record(body.run, [*invariants, *inputs], body_needs)
+        terms, d_carry, d_slices = loop.split(pull([*d_carry, *d_ys], consume=True))
+        return [*map(masks.plus, totals, terms), *d_carry], d_slices
 
     def pullback(cotangents: Sequence[Any]) -> list[Any]:
-        # A total that needs no mask starts as plain zeros, so that it does not carry one.
-        totals = [
-            ops.zeros_like(x) if need and need != VALUE_AND_MASK else None
-            for x, need in zip(invariants, fixed_needs)
-        ]
-        of_last = [t if flag else None for t, flag in zip(cotangents, varying)]
-        _, _, carried, of_xs = _scan_with_tangents(
+        d_last, d_ys = _cut(cotangents, loop.carried)
+        # A total that needs no mask starts as plain zeros, and so never gets one.
+        totals = [ops.zeros_like(x) if need == VALUE else None for x, need in zip(invariants, for_invariants)]
+        carried, d_xs = scan_tangents(
             step,
-            [],
-            [],
-            [*history, *xs],
-            [*carry_vars, *slice_vars],
-            [*totals, *of_last],
-            [*fixed_vars, *carry_vars],
-            cotangents[loop.carried :],
+            [*totals, *(t if need else None for t, need in zip(d_last, for_carry))],
+            [*invariant_vars, *carry_vars],
+            [*history, *xs, *d_ys],
+            [*carry_vars, *slice_vars, *map(var_like, body.outputs[loop.carried :])],
             length=loop.length,
             reverse=not loop.reverse,
         )
-        return [*carried, *of_xs]
+        return [*carried, *d_xs]
 
     return outputs, pullback
 

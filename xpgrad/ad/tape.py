@@ -215,10 +215,13 @@ def _finished(total: Any) -> Any:
 
 
 def record(
-    function: Callable[[list[Value]], Sequence[Value]], primals: Sequence[Value], needs: Sequence[int]
+    function: Callable[[list[Value]], Sequence[Value]],
+    primals: Sequence[Value],
+    needs: Sequence[int],
+    tape: Tape | None = None,
 ) -> tuple[list[Value], Callable[..., list[Any]]]:
     """Run `function` on a new tape. The pullback gives None for zero, and for the inputs not in `needs`."""
-    tape = Tape()
+    tape = tape or Tape()
     inputs = [
         tape.input(x, keep_mask=need == VALUE_AND_MASK) if need else x for x, need in zip(primals, needs)
     ]

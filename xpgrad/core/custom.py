@@ -16,10 +16,10 @@ from xpgrad.core.boundary import Results, backend_among
 from xpgrad.core.cells import Cell, without_derivative
 from xpgrad.core.custom_call import Backward, Rules, custom_call
 from xpgrad.core.frames import Frame, current_frame
-from xpgrad.core.handle import Handle
-from xpgrad.core.operands import array_value, box, is_array, unbox, unshared
+from xpgrad.core.handle import Handle, is_weak, weak
+from xpgrad.core.operands import array_value, as_ints, box, is_array, unbox, unshared
 from xpgrad.core.values import Spec, Value, spec_of
-from xpgrad.errors import ArgumentTypeError, MutationError, ShapeError, StructureError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, MutationError, ShapeError, StructureError
 
 
 def _has_value(leaf: Any) -> bool:
@@ -44,6 +44,7 @@ class _Template:
     def __init__(self, leaves: list[Any], structure: trees.Structure) -> None:
         self.structure = structure
         self.positions = [number for number, leaf in enumerate(leaves) if _has_value(leaf)]
+        self.numbers = {number for number in self.positions if is_weak(leaves[number])}
         self.others = [None if _has_value(leaf) else leaf for leaf in leaves]
 
     @classmethod
@@ -55,7 +56,8 @@ class _Template:
     def fill(self, values: Sequence[Value]) -> Any:
         leaves = list(self.others)
         for number, value in zip(self.positions, values, strict=True):
-            leaves[number] = Handle(value, Origin(on_write=_refuse_write) if value.shape else None)
+            link = Origin(on_write=_refuse_write) if value.shape else None
+            leaves[number] = weak(value) if number in self.numbers else Handle(value, link)
         return self.structure.unflatten(leaves)
 
 
@@ -150,7 +152,7 @@ class custom_vjp:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name = getattr(function, "__name__", repr(function))
-        self.nondiff_argnums = tuple(nondiff_argnums)
+        self.nondiff_argnums = as_ints(nondiff_argnums, "nondiff_argnums")
         self.rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
@@ -168,6 +170,11 @@ class custom_vjp:
         if bound.kwargs:
             raise ArgumentTypeError(
                 f"custom_vjp takes no keyword-only arguments, and {self.name} has {list(bound.kwargs)}."
+            )
+        if not all(-len(bound.args) <= number < len(bound.args) for number in self.nondiff_argnums):
+            raise ArgumentValueError(
+                f"nondiff_argnums={self.nondiff_argnums} needs more than the {len(bound.args)} arguments "
+                f"given to {self.name}."
             )
         fixed = {number % len(bound.args): bound.args[number] for number in self.nondiff_argnums}
         arguments, values = _Template.split(tuple(arg for n, arg in enumerate(bound.args) if n not in fixed))

@@ -15,7 +15,7 @@ from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast, from_sequence, unbox
 from xpgrad.core.rules import broadcast_shapes
 from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, concrete, dtype_of, join, placement
-from xpgrad.errors import ArgumentTypeError, IndexingError, ShapeError
+from xpgrad.errors import ArgumentTypeError, IndexingError, ShapeError, XpgradError
 
 
 class Basic:
@@ -93,16 +93,21 @@ def _positions_of(mask: Value, backend: Backend) -> Value:
     return ops.true_positions(flat, count=int(count), dtype=dtype)
 
 
+def index_array(item: Any, backend: Backend) -> Value:
+    """The value of an array of indices. A list is made on `backend`, and an empty one holds integers."""
+    if not isinstance(item, (list, tuple, range)):
+        return unbox(item)
+    value = from_sequence(item, None, backend)
+    return ops.convert(value, backend.default_dtype("i")) if 0 in value.shape else value
+
+
 def _item(item: Any, backend: Backend) -> Any:
     """None, Ellipsis, a slice, an int, or the value of an index array."""
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
-    if isinstance(item, (list, tuple, range)):
-        value = from_sequence(item, None, backend)
-        return ops.convert(value, backend.default_dtype("i")) if 0 in value.shape else value
     if isinstance(item, (float, complex, str)):
         raise IndexingError(f"Index with integers, slices, None, ... or arrays, not {item!r}.")
-    value = unbox(item)
+    value = index_array(item, backend)
     if type(value) in ON_HOST and not value.shape and value.dtype.kind in "iu":
         return int(value)
     join([backend, placement(value)], "Indexing")
@@ -122,8 +127,12 @@ def _axes_taken(item: Any) -> int:
 def _span(item: slice, size: int) -> range:
     try:
         span = range(size)[item]
+    except XpgradError:
+        raise
     except ValueError:
         raise IndexingError("A slice's step cannot be 0.") from None
+    except TypeError:
+        raise ArgumentTypeError(f"A slice's bounds and step are integers or None; got {item}.") from None
     return span if len(span) > 1 else range(span.start, span.start + 1) if span else range(0)
 
 

@@ -101,10 +101,10 @@ def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, **pa
         found[:] = map(trace.owns, outputs)
         found[: loop.carried] = [new or old for new, old in zip(found, carry_flags)]
         outputs = [trace.stacked(output) if flag else output for output, flag in zip(outputs, found)]
-        # A carry that has just become batched does not fit yet; this recording will be made again.
-        return (outputs[: loop.carried] if found[: loop.carried] == carry_flags else carry), outputs[
-            loop.carried :
-        ]
+        if found[: loop.carried] != carry_flags:
+            # A carry that has just become batched does not fit yet; this recording will be made again.
+            return carry, []
+        return outputs[: loop.carried], outputs[loop.carried :]
 
     while True:
         variables = widened(carry_vars, carry_flags), widened(slice_vars, xs_flags)

@@ -6,6 +6,7 @@ mask travels beside the value and is applied only when two of them are summed or
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xpgrad.backends.base import Backend, DType
@@ -38,6 +39,11 @@ def dense(t: Any) -> Value:
     if type(t) is not Masked:
         return t
     return t.value if t.clean else ops.where(t.live, t.value, dtype_of(t.value).type(0))
+
+
+def filled(tangents: Sequence[Any], like: Sequence[Value]) -> list[Value]:
+    """Plain values for tangents that may be masked or None."""
+    return [ops.zeros_like(x) if t is None else dense(t) for t, x in zip(tangents, like)]
 
 
 def live_mask(t: Any, like: Value, backend: Backend | None = None) -> Value:

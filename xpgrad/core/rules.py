@@ -193,7 +193,7 @@ class Binary(Elementwise):
 class Linear(Primitive):
     """An op that moves or adds the elements of its first `arity` operands (None: all); the rest are indices.
 
-    `transpose(t, operands, **params)` gives one function per linear operand, so that only the wanted
+    `transpose(operands, **params)` gives one function per linear operand, so that only the wanted
     ones run. Of those operands it sees just the `Spec`. On booleans these ops add by `or`, so the same
     rules carry masks. `drops` lists the operands whose transpose leaves elements out.
     """
@@ -214,7 +214,7 @@ class Linear(Primitive):
     ) -> tuple[Any, Any]:
         linear = args[: self.arity]
         indices, pairs = args[len(linear) :], list(zip(tangents, linear))
-        values = [ops.zeros_like(arg) if t is None else masks.dense(t) for t, arg in pairs]
+        values = masks.filled(tangents, linear)
         with np.errstate(all="ignore"):
             tangent = self(*values, *indices, **params)
         if any(t is None or type(t) is masks.Masked for t, _ in pairs):

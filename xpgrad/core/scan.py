@@ -14,7 +14,7 @@ from xpgrad.core.frames import Frame, ambient_backend
 from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.loop import Loop, slice_var
-from xpgrad.core.operands import array_value, is_plain_array, note_layout, unbox
+from xpgrad.core.operands import array_value, as_ints, is_plain_array, note_layout, promote, unbox
 from xpgrad.core.staging import Staged, StagingFrame
 from xpgrad.core.values import PYTHON_SCALARS, Value, dtype_of, join, placement, spec_of
 from xpgrad.errors import ArgumentValueError, ShapeError, StructureError
@@ -25,10 +25,13 @@ _KIND_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 class _BodyFrame(StagingFrame):
     """Each cell that the body touches is an input: carried if it is written, invariant if not."""
 
-    __slots__ = ("entering",)
+    __slots__ = ("entering", "widened")
 
     def __init__(self) -> None:
         super().__init__()
+        # Under differences only a loop of no steps is staged. Its floats may have been widened, and it
+        # computes no values to hold fixed.
+        self.widened, self.rerun = self.rerun is not None, None
         self.entering: dict[Cell, Staged] = {}
 
     def inherit(self, cell: Cell) -> Value:
@@ -50,6 +53,32 @@ def _require_same(old: Value, new: Value, what: str) -> Value:
             "Start with the shape and dtype that the body returns."
         )
     return ops.spread(new, new.shape, join([placement(old), placement(new)], "scan"))
+
+
+def _same_carry(
+    frame: _BodyFrame, carry: Sequence[Value], new: Sequence[Value], numbers: Sequence[bool]
+) -> list[Value]:
+    return [
+        _require_same(old, ops.convert(value, old.dtype) if number or frame.widened else value, "the carry")
+        for old, value, number in zip(carry, new, numbers)
+    ]
+
+
+def _close_body(
+    frame: _BodyFrame, carry: list[Staged], slices: list[Staged], new: list[Value], ys: list[Value]
+) -> tuple[Graph, list[Value], list[Cell], list[Cell]]:
+    """The graph of one step. Cells that it only reads come first, and those it writes join the carry."""
+    written = [cell for cell in frame.writes if cell._born < frame.id]
+    state = [frame.inherit(cell) for cell in written]
+    new_state = [_require_same(old, frame.writes[cell], "a cell") for old, cell in zip(state, written)]
+    read = [cell for cell in frame.entering if cell not in frame.writes]
+    inputs = [*(frame.entering[cell] for cell in read), *carry, *state, *slices]
+    return *frame.trace.graph(inputs, [*new, *new_state, *ys]), read, written
+
+
+def _stacked(column: Sequence[Value]) -> Value:
+    # Differences widen their inputs, so an output may change dtype once they reach it through the carry.
+    return ops.stack(promote(*map(Handle, column))[0])
 
 
 class _Scan:
@@ -94,49 +123,37 @@ class _Scan:
         values = [ops.spread(y, y.shape, placement(y) or backend) for y in map(array_value, outputs)]
         return list(map(unbox, new)), list(map(_is_number, new)), values
 
-    def settle(self, new: Sequence[Value], numbers: Sequence[bool]) -> bool:
-        """Give Python scalars in the carry the type that the body gave them. True if none changed."""
-        settled = True
-        for position, (value, number) in enumerate(zip(new, numbers)):
-            old = self.carry[position]
-            if self.numbers[position] and not (number and spec_of(old) == spec_of(value)):
-                if _KIND_RANK[old.dtype.kind] > _KIND_RANK[dtype_of(value).kind]:
-                    continue
-                old = ops.convert(old, dtype_of(value))
-                self.carry[position] = ops.spread(old, tuple(value.shape), placement(value))
-                self.numbers[position], settled = number, False
-            elif placement(old) is None and placement(value) not in (None, NUMPY):
-                self.carry[position], settled = ops.spread(old, (), placement(value)), False
-        return settled
+    def _must_retype(self, position: int, new: Value, is_number: bool) -> bool:
+        """Whether a scalar in the carry has yet to take the type, or the backend, that the body gives it."""
+        old = self.carry[position]
+        if self.numbers[position] and not (is_number and spec_of(old) == spec_of(new)):
+            return _KIND_RANK[old.dtype.kind] <= _KIND_RANK[dtype_of(new).kind]
+        return placement(old) is None and placement(new) not in (None, NUMPY)
 
-    def _record(self, frame: _BodyFrame) -> tuple[Graph, list[Value], list[Cell], list[Cell]] | None:
-        """The body, what it captured, and the cells that it reads and writes.
+    def _retype(self, position: int, new: Value, is_number: bool) -> None:
+        old = self.carry[position]
+        if self.numbers[position]:
+            self.carry[position] = ops.spread(ops.convert(old, dtype_of(new)), new.shape, placement(new))
+            self.numbers[position] = is_number
+        else:
+            self.carry[position] = ops.spread(old, (), placement(new))
 
-        None if it must be traced again.
-        """
-        trace = frame.trace
-        carry = [trace.input(value) for value in self.carry]
-        slices = [trace.input(slice_var(x)) for x in self.xs]
-        new, numbers, ys = self.step(carry, slices)
-        if not self.settle(new, numbers):
-            return None
-        new = [
-            _require_same(old, ops.convert(value, old.dtype) if number else value, "the carry")
-            for old, value, number in zip(carry, new, numbers)
-        ]
-        written = [cell for cell in frame.writes if cell._born < frame.id]
-        state = [frame.inherit(cell) for cell in written]
-        new += [_require_same(old, frame.writes[cell], "a cell") for old, cell in zip(state, written)]
-        read = [cell for cell in frame.entering if cell not in frame.writes]
-        inputs = [*(frame.entering[cell] for cell in read), *carry, *state, *slices]
-        return *trace.graph(inputs, [*new, *ys]), read, written
+    def _record(self) -> tuple[Graph, list[Value], list[Cell], list[Cell]]:
+        """The body, what it captured, and the cells that it reads and writes."""
+        while True:
+            with _BodyFrame() as frame:
+                carry = [frame.trace.input(value) for value in self.carry]
+                slices = [frame.trace.input(slice_var(x)) for x in self.xs]
+                new, numbers, ys = self.step(carry, slices)
+                unsettled = [part for part in zip(range(len(new)), new, numbers) if self._must_retype(*part)]
+                if not unsettled:
+                    return _close_body(frame, carry, slices, _same_carry(frame, carry, new, numbers), ys)
+            # Outside the frame, or the new initial values would become part of the body.
+            for part in unsettled:
+                self._retype(*part)
 
     def staged(self, outer: Frame, reverse: bool) -> list[Value]:
-        recorded = None
-        while recorded is None:
-            with _BodyFrame() as frame:
-                recorded = self._record(frame)
-        body, captured, read, written = recorded
+        body, captured, read, written = self._record()
         count = len(self.carry)
         loop = Loop(body, len(captured) + len(read), count + len(written), self.length, reverse)
         results = loop.run(
@@ -154,7 +171,7 @@ class _Scan:
                 self.carry, [ops.slice_axis(x, 0, position) for x in self.xs]
             )
             rows.append(ys)
-        return [*self.carry, *(ops.stack(column[:: -1 if reverse else 1]) for column in zip(*rows))]
+        return [*self.carry, *(_stacked(column[:: -1 if reverse else 1]) for column in zip(*rows))]
 
 
 def scan(
@@ -170,6 +187,8 @@ def scan(
     All three may be trees, and `y` may be None. With `xs=None`, give `length`. The carry keeps its shapes
     and dtypes, except that a Python scalar takes those that the body gives it.
     """
+    if length is not None:
+        (length,) = as_ints([length], "length")
     call = _Scan(f, init, xs, length)
     with Frame(backend_among(call.leaves)) as frame:
         for leaf in filter(is_plain_array, call.leaves):

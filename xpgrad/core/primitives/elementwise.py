@@ -12,7 +12,7 @@ from xpgrad.backends.base import Backend, DType
 from xpgrad.core.masks import Masked
 from xpgrad.core.rules import Binary, Elementwise, Unary, same
 from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
-from xpgrad.errors import IndexingError
+from xpgrad.errors import ArgumentValueError, IndexingError
 
 
 def _boolean(dtype: DType) -> DType:
@@ -76,6 +76,9 @@ where: Elementwise = Elementwise(
 )
 stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=same)
 
+# `y`, with the derivatives of `x`: another way to compute the same numbers.
+differentiated_as = Binary("differentiated_as", same, None, impl=lambda backend, x, y: backend.copy(y))
+
 
 def out_of_range(index: int | None, size: int, where: str | None = None) -> IndexingError:
     which = "An index" if index is None else f"Index {index}"
@@ -125,6 +128,18 @@ def _power_by_base(t: Value, x: Value, y: Value) -> Value:
 
 
 power: Binary = Binary("pow", _power_by_base, lambda t, x, out: multiply(t, multiply(out, log(_nonzero(x)))))
+
+
+def _natural(backend: Backend, exponent: Value) -> Value:
+    if backend.xp.any(exponent < 0):
+        raise ArgumentValueError(
+            "An integer to a negative power is not an integer. Convert it to a float first."
+        )
+    return exponent if type(exponent) in HOST_SCALARS else backend.copy(exponent)
+
+
+# Checks an integer exponent, since only some backends would refuse a negative one.
+natural_exponent = Unary("natural_exponent", None, impl=_natural)
 
 # Kinks and steps
 

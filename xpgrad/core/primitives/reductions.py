@@ -11,7 +11,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Linear, Reduction
-from xpgrad.core.values import BOOL, Shape, Spec, Value, dtype_of, placement
+from xpgrad.core.values import BOOL, Shape, Spec, Tracer, Value, dtype_of, is_inexact, placement
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int]) -> Shape:
@@ -75,8 +75,8 @@ def _shifted_by_ones(x: Value, axis: int, count: int) -> Value:
     return ops.concat(ones, ops.slice_axis(x, axis, range(x.shape[axis] - count)), axis=axis)
 
 
-def running_product(x: Value, axis: int) -> Value:
-    """By doubling, so that no derivative of any order divides by an element."""
+def _product_by_doubling(x: Value, axis: int) -> Value:
+    """The running product, in such a way that no derivative of any order divides by an element."""
     reach = 1
     while reach < x.shape[axis]:
         x, reach = ops.multiply(x, _shifted_by_ones(x, axis, reach)), reach * 2
@@ -89,8 +89,8 @@ def _product_of_others(t: Value, x: Value, out: Value, axes: Shape) -> Value:
     order = [*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)]
     moved = ops.permuted(x, order)
     rows = ops.reshaped(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
-    before = running_product(_shifted_by_ones(rows, 0, 1), 0)
-    after = ops.flipped(running_product(_shifted_by_ones(ops.flipped(rows, 0), 0, 1), 0), 0)
+    before = _product_by_doubling(_shifted_by_ones(rows, 0, 1), 0)
+    after = ops.flipped(_product_by_doubling(_shifted_by_ones(ops.flipped(rows, 0), 0, 1), 0), 0)
     others = ops.reshaped(ops.multiply(before, after), moved.shape)
     return ops.multiply(t, ops.permuted(others, ops.inverse_order(order)))
 
@@ -121,6 +121,22 @@ running_sum: Linear = Linear(
         lambda t: ops.flipped(running_sum(ops.flipped(t, axis), axis=axis), axis)
     ],
 )
+
+
+running_product_values: Primitive = Primitive(
+    "running_product",
+    impl=lambda backend, x, *, axis: backend.xp.cumulative_prod(x, axis=axis, dtype=x.dtype),
+    shape=lambda x, *, axis: Spec(x.shape, dtype_of(x)),
+    batch=lambda args, batched, size, *, axis: running_product_values(args[0], axis=axis + 1),
+)
+
+
+def running_product(x: Value, axis: int) -> Value:
+    """The values are multiplied in order: doubling can overflow in a stretch that no result contains."""
+    values = running_product_values(x, axis=axis)
+    if isinstance(x, Tracer) and is_inexact(x):
+        return ops.differentiated_as(_product_by_doubling(x, axis), values)
+    return values
 
 
 def _positions(name: str, shape: Callable[[Shape, int], Shape], **options: Any) -> Primitive:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ from xpgrad.core.operands import (
     is_plain_array,
     note_layout,
     place_number,
+    promote,
     unbox,
     unshared,
 )
-from xpgrad.core.values import HOST_SCALARS, Value, concrete, dtype_of, placement
+from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS, Value, concrete, dtype_of, join, placement
 from xpgrad.core.xp.dtypes import backend_for
 from xpgrad.errors import ArgumentValueError, ShapeError
 
@@ -39,12 +41,20 @@ def _supported(dtype: Any, backend: Backend, default_kind: str = "f") -> DType:
     return chosen
 
 
+def _reference_to(array: Any) -> Callable[[], Any]:
+    """Weak if the library's arrays allow that; dpnp's do not."""
+    try:
+        return weakref.ref(array)
+    except TypeError:
+        return lambda: array
+
+
 def _lifted(source: Any, value: Value) -> Any:
     """A handle on a captured array. A write does not reach that array, so using it afterwards raises."""
     frame = current_frame()
     if frame is None:
         return value
-    overwritten, reference, key = frame.shared.overwritten, weakref.ref(source), id(source)
+    overwritten, reference, key = frame.shared.overwritten, _reference_to(source), id(source)
     origin = aliasing.Origin(
         contiguous=note_layout(source, frame), on_write=lambda _: overwritten.update({key: reference})
     )
@@ -149,12 +159,20 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
 def linspace(
     start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Any:
-    (count,), backend = as_shape(num), backend_for(device)
-    if not isinstance(start, ArrayLike) and not isinstance(stop, ArrayLike):
-        points = np.linspace(start, stop, count, endpoint=endpoint)
+    (count,) = as_shape(num)
+    if type(start) in PYTHON_SCALARS and type(stop) in PYTHON_SCALARS:
+        points, backend = np.linspace(start, stop, count, endpoint=endpoint), backend_for(device)
+        points = np.floor(points) if dtype is not None and as_dtype(dtype).kind in "iu" else points
         return box_new(backend.from_numpy(points.astype(_supported(dtype, backend, points.dtype.kind))))
-    share = linspace(0.0, 1.0, count, dtype=dtype, device=device, endpoint=endpoint)
-    return start * (1 - share) + stop * share
+    (first, last), working = promote(start, stop, inexact=True)
+    backend = backend_for(device, join(map(placement, (first, last)), "linspace"))
+    rank, intervals = max(len(first.shape), len(last.shape)), max(count - bool(endpoint), 1)
+    numbers = ops.reshaped(ops.arange(count, backend), (count, *(1,) * rank))
+    step = ops.divide(ops.subtract(last, first), intervals)
+    values = ops.add(ops.multiply(ops.convert(numbers, working), step), first)
+    values = ops.where(ops.equal(numbers, intervals), last, values)
+    wanted = _supported(working if dtype is None else dtype, backend)
+    return box_new(cast(Handle(ops.floor(values) if wanted.kind in "iu" else values), wanted))
 
 
 def eye(

@@ -13,7 +13,7 @@ from xpgrad.core.handle import Handle
 from xpgrad.core.operands import box, box_new, cast, promote, unbox, unshared
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError
+from xpgrad.errors import ArgumentTypeError
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
@@ -110,10 +110,8 @@ def _logical(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def _power(x: Value, y: Value) -> Value:
-    if _is("i", y) and type(y) in HOST_SCALARS and y < 0:
-        raise ArgumentValueError(
-            "An integer to a negative power is not an integer. Convert it to a float first."
-        )
+    if _is("i", y):
+        y = ops.natural_exponent(y)
     if type(y) in HOST_SCALARS and y == 2:
         return ops.square(x)
     if type(y) in HOST_SCALARS and y == 0.5:

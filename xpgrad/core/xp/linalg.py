@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpgrad.core import primitives as ops
-from xpgrad.core.operands import as_axes, as_axis, box, promote
+from xpgrad.core.operands import as_axes, as_axis, as_ints, box, promote
 from xpgrad.core.rules import broadcast_shapes
 from xpgrad.core.values import BOOL, Value, dtype_of
 from xpgrad.core.xp import statistics
 from xpgrad.core.xp.manipulation import matrix_transpose
-from xpgrad.errors import ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
 __all__ = [
     "inv",
@@ -53,7 +54,14 @@ def matmul(x1: Any, x2: Any, /) -> Any:
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     a, b = promote(x1, x2)[0]
-    left, right = axes if isinstance(axes, (tuple, list)) else (range(-axes, 0), range(axes))
+    if not isinstance(axes, (tuple, list)):
+        (count,) = as_ints([axes], "axes")
+        if count < 0:
+            raise ArgumentValueError(f"tensordot cannot sum over {count} axes.")
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ArgumentValueError(f"tensordot takes a count of axes, or one list for each array; not {axes}.")
+    left, right = axes
     left, right = as_axes(left, len(a.shape)), as_axes(right, len(b.shape))
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
         raise _misfit("tensordot", a, b)
@@ -80,12 +88,16 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 
 def outer(x1: Any, x2: Any, /) -> Any:
-    if x1.ndim != 1 or x2.ndim != 1:
-        raise _misfit("outer", x1, x2)
-    return tensordot(x1, x2, axes=0)
+    a, b = promote(x1, x2)[0]
+    if len(a.shape) != 1 or len(b.shape) != 1:
+        raise _misfit("outer", a, b)
+    times = ops.logical_and if dtype_of(a) == BOOL else ops.multiply
+    return box(times(ops.reshaped(a, (*a.shape, 1)), b))
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
+    if not isinstance(ord, numbers.Real):
+        raise ArgumentTypeError(f"The order of a vector norm is a real number, not {ord!r}.")
     value = statistics.inexact(x)
     axes = statistics.sorted_axes(value, axis)
 
@@ -95,15 +107,19 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: flo
     if ord == 2:
         return statistics.finish(ops.norm_root(total(statistics.squared_size(value))), axes, keepdims)
     sizes = ops.absolute(value)
+    if ord == math.inf and 0 in value.shape:
+        return statistics.finish(total(sizes), axes, keepdims)
     if math.isinf(ord):
         return (statistics.max if ord > 0 else statistics.min)(box(sizes), axis=axes, keepdims=keepdims)
     if ord in (0, 1):
         norm = total(sizes if ord else ops.convert(ops.convert(sizes, BOOL), dtype_of(sizes)))
     else:
-        powers = total(ops.power(sizes, ord))
-        norm = ops.power(powers, 1 / ord)
-        if ord > 0:
-            norm = ops.where(ops.equal(powers, 0), dtype_of(norm).type(0), norm)
+        # Selecting the zeros keeps their infinite slopes out: the derivative at a kink is 0.
+        number = dtype_of(sizes).type
+        powers = ops.power(sizes, number(ord))
+        powers = ops.where(ops.equal(sizes, 0), number(0 if ord > 0 else math.inf), powers)
+        norm = ops.power(total(powers), number(1 / ord))
+        norm = ops.where(ops.equal(norm, 0), number(0), norm)
     return statistics.finish(norm, axes, keepdims)
 
 

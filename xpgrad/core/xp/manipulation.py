@@ -179,7 +179,7 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Any:
     shifts, axes = as_ints(shift, "A shift"), [as_axis(a, len(value.shape)) for a in as_ints(axis, "An axis")]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentValueError("roll needs one shift, or one for each axis.")
-    for n in range(max(len(shifts), len(axes))):
+    for n in range(len(axes) if len(shifts) == 1 else len(shifts)):
         value = ops.roll(value, shift=shifts[n % len(shifts)], axis=axes[n % len(axes)])
     return _new(ops.reshaped(value, original.shape))
 
@@ -197,7 +197,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
     value = array_value(x)
     if axis is None:
         value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
-    _require_integers(indices)
+    indices = Handle(_integers(indices, value))
     return box(unshared(indexing.read(value, (*(slice(None),) * as_axis(axis, len(value.shape)), indices))))
 
 
@@ -205,7 +205,7 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     value = array_value(x)
     rank = len(value.shape)
     axis = as_axis(axis, rank)
-    _require_integers(indices)
+    indices = Handle(_integers(indices, value))
     if indices.ndim != rank:
         raise ShapeError(f"take_along_axis needs indices with {rank} dimensions, not {indices.ndim}.")
     grids = [
@@ -217,9 +217,12 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return _new(indexing.read(value, tuple(grids)))
 
 
-def _require_integers(indices: Any) -> None:
-    if hasattr(indices, "dtype") and dtype_of(indices).kind not in "iu":
-        raise IndexingError(f"Indices must be integers, not {dtype_of(indices)}.")
+def _integers(indices: Any, target: Value) -> Value:
+    """The value of `indices`. A list goes to the backend of the array that it addresses."""
+    value = indexing.index_array(indices, placement(target) or NUMPY)
+    if dtype_of(value).kind not in "iu":
+        raise IndexingError(f"Indices must be integers, not {dtype_of(value)}.")
+    return value
 
 
 def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
@@ -230,9 +233,7 @@ def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
     """
     rows, (count,) = array_value(values), as_shape(num_segments)
     backend = placement(rows) or NUMPY
-    positions = indexing.checked_indices(
-        unbox(asarray(ids, device=backend) if isinstance(ids, list) else ids), count, backend
-    )
+    positions = indexing.checked_indices(_integers(ids, rows), count, backend)
     if tuple(positions.shape) != tuple(rows.shape[: len(positions.shape)]):
         raise ShapeError(
             f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape "
