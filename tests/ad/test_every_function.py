@@ -38,6 +38,10 @@ def floats(name):
     return name[0] in "fc"
 
 
+def precision(*arrays):
+    return 1e-5 if is_single(*arrays) else 1e-12
+
+
 def run(name, f, *arrays):
     if name in ONLY_ON_HANDLES:
         return xg.vjp(lambda: f(xp, *map(xp.asarray, arrays)))[0]
@@ -85,7 +89,7 @@ def check_values(draw, name, backend, dtypes=lambda name: True):
     moved = xg.to(arrays, backend)
     with xg.use_backend(backend if name in CREATION | ONLY_ON_HANDLES else "numpy"):
         found = run(name, f, *moved)
-    assert_matches(found, expected, 1e-5 if is_single(*arrays, *parts(expected)) else 1e-12, backend)
+    assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
     assert_matches(moved, arrays, 0)
 
 
@@ -112,6 +116,17 @@ def check_derivatives(draw, name, backend, engines=ENGINES, dtypes=floats):
 @pytest.mark.parametrize("name", CASES)
 def test_values_are_numpys(name, backend):
     for_examples(backend, lambda draw: check_values(draw, name, backend))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | ONLY_ON_HANDLES])
+def test_operands_may_be_reversed_views(name, backend):
+    def check(draw):
+        f, arrays, _ = draw_case(draw, name)
+        expected = f(REFERENCE, *arrays)
+        views = [xp.flip(xg.to(np.array(np.flip(x)), backend)) for x in arrays]
+        assert_matches(f(xp, *views), expected, precision(*arrays, *parts(expected)), backend)
+
+    for_examples(backend, check, share=0.3)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -155,7 +170,7 @@ def check_batching(draw, name, backend):
     stacked = [xs[0] if axis is None else np.stack(xs, axis) for xs, axis in zip(zip(*examples), axes)]
     expected = [np.stack(ys) for ys in zip(*[parts(f(REFERENCE, *example)) for example in examples])]
     found = xg.vmap(lambda *xs: f(xp, *xs), tuple(axes))(*xg.to(stacked, backend))
-    assert_matches(found, expected, 1e-5 if is_single(*arrays, *expected) else 1e-12, backend)
+    assert_matches(found, expected, precision(*arrays, *expected), backend)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION])
@@ -170,7 +185,7 @@ def test_jit_changes_no_value(name, backend):
         expected = f(REFERENCE, *arrays)
         with xg.use_backend(backend):
             found = compiled(lambda *xs: f(xp, *xs))(*xg.to(arrays, backend))
-        assert_matches(found, expected, 1e-5 if is_single(*arrays, *parts(expected)) else 1e-12, backend)
+        assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
 
     for_examples(backend, check, share=0.3)
 

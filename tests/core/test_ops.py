@@ -25,6 +25,20 @@ def test_nans_infinities_and_zeros(name, backend):
             assert_matches(f(*xg.to(args, backend)), expected, 1e-14, backend)
 
 
+def test_selection_among_reversed_views(backend):
+    x = np.arange(-8.0, 8).reshape(4, 4)
+    condition, values = (xp.flip(xg.to(part, backend), axis=1) for part in (x > 0, x))
+    assert_matches(xp.where(condition, values, 0.0), np.maximum(x, 0)[:, ::-1], 0, backend)
+
+
+def test_the_floor_quotient_goes_with_the_remainder(backend):
+    x, y = xg.to((np.array([1.0, -1.0]), np.array(0.1)), backend)
+    for f in (xp.floor_divide, compiled(xp.floor_divide)):
+        assert_matches([f(x, y), xp.floor_divide(x, 0.1)], [np.array([9.0, -10.0])] * 2, 0, backend)
+    assert_close(xp.floor_divide(1.0, y), 9)
+    assert_close(xg.jvp(lambda y: x % y, (y,), (1.0,))[1], [-9, 10])
+
+
 @pytest.mark.parametrize("x", [[1e-200, 1e200, 1e200, 1e-200], [0, 1e200, 1e200], [1e200, 1e-200, 1e-200]])
 @pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 def test_a_running_product_leaves_the_range_only_where_numpys_does(x):

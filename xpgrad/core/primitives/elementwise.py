@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.masks import Masked
 from xpgrad.core.rules import Binary, Elementwise, Unary, same
 from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
@@ -62,6 +63,9 @@ def convert(x: Value, dtype: DType) -> Value:
 
 
 def _where(backend: Backend, condition: Value, x: Value, y: Value) -> Value:
+    if backend.name == "dpnp":
+        # In its default order, dpnp 0.20 leaves the result partly unwritten when operands are reversed views.
+        return backend.xp.where(condition, x, y, order="C")
     chosen = backend.xp.where(condition, x, y)
     # A result made from host scalars must be one too.
     return chosen[()] if type(chosen) is np.ndarray and not chosen.shape else chosen
@@ -109,7 +113,20 @@ divide: Binary = Binary(
 negative: Unary = Unary("negative", lambda t: negative(t))
 square: Unary = Unary("square", lambda t, x: multiply(t, add(x, x)))
 sqrt: Unary = Unary("sqrt", lambda t, out: divide(t, add(out, out)))
-floor_divide = Binary("floor_divide", None, None)
+
+
+def _floor_divide(backend: Backend, x: Value, y: Value) -> Value:
+    """The quotient that goes with `remainder`, as in NumPy: 1 // 0.1 is 9, where floor(1 / 0.1) is 10."""
+    xp = backend.xp
+    quotient = xp.floor_divide(x, y)
+    if backend is NUMPY or dtype_of(quotient).kind != "f":
+        return quotient
+    rest = xp.remainder(x, y)
+    whole = xp.where(xp.isinf(rest), -xp.ones_like(rest), xp.round((x - rest) / y))
+    return xp.where(xp.logical_or(whole == quotient, y == 0), quotient, whole)
+
+
+floor_divide = Binary("floor_divide", None, None, impl=_floor_divide, on_numpy=np.floor_divide)
 remainder = Binary("remainder", same, lambda t, x, y: multiply(t, negative(floor_divide(x, y))))
 
 # The root in a norm or a standard deviation, whose derivative at 0 is 0.
