@@ -139,7 +139,7 @@ KINKS = {
     "clip": (lambda x: xp.clip(x, 0, 1), [-1, 0, 0.5, 1, 2], [0, 0.5, 1, 0.5, 0]),
     "logaddexp": (lambda x: xp.logaddexp(x[0], x[1]), [-np.inf, -np.inf], [0.5, 0.5]),
     "power of zero": (lambda x: x[0] ** x[1], [0, 2], [0, 0]),
-    "zeroth power": (lambda x: x**0, [0, 2], [0, 0]),
+    "zeroth power": (lambda x: x**0, [0, 2, 1e-320, np.nan], [0, 0, 0, 0]),
     "half norm on an axis": (lambda x: xp.linalg.vector_norm(x, ord=0.5), [0, 4], [0, 1]),
     **{
         f"norm {order}": (lambda x, order=order: xp.linalg.vector_norm(x, ord=order), [0, 0], [0, 0])
@@ -153,6 +153,29 @@ def test_kinks_give_zero_and_ties_share(f, x, expected, exact_engine, backend):
     gradient, x = xg.grad(lambda x: xp.sum(f(x)), engine=exact_engine), xg.to(np.array(x, float), backend)
     assert_close(gradient(x), expected)
     assert_close(compiled(gradient)(x), expected)
+
+
+@pytest.mark.parametrize("order", [3, 1.5, -2])
+@pytest.mark.parametrize(("dtype", "scale"), [("f8", 1e-200), ("f8", 1e200), ("f4", 1e-30), ("f4", 1e30)])
+def test_norms_of_other_orders_keep_their_range(order, dtype, scale, exact_engine, backend):
+    x = np.array([3.0, 4.0])
+    norm = np.sum(x**order) ** (1 / order)
+    run = xg.value_and_grad(lambda x: xp.linalg.vector_norm(x, ord=order), engine=exact_engine)
+    value, gradient = run(xg.to((x * scale).astype(dtype), backend))
+    assert_close(value, norm * scale, rtol=1e-6)
+    assert_close(gradient, (x / norm) ** (order - 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("f", [xp.linalg.vector_norm, xp.std])
+def test_squares_that_overflow_give_numpys_infinity_and_no_finite_gradient(f, exact_engine):
+    run = xg.value_and_grad(f, engine=exact_engine)
+    for call in (run, compiled(run)):
+        value, gradient = call(np.array([3e200, 4e200]))
+        assert value == np.inf and np.isnan(gradient).all()
+
+
+def test_more_ties_than_float16_can_count():
+    assert_close(xg.grad(xp.max)(np.ones(2**17, np.float16)), np.full(2**17, 2.0**-17))
 
 
 def test_a_nan_maximum_has_no_finite_gradient(exact_engine, backend):

@@ -133,6 +133,8 @@ def test_a_rule_may_take_a_derivative_itself(exact_engine):
     [
         (lambda g: xp.clip(g, -1, 1), 1),
         (lambda g: g * g, 25),
+        (lambda g: g + 1, 6),
+        (lambda g: 2.0, 2),
         (lambda g: 1 / g, 0.2),
         (lambda g: xp.where(g == 0, 0, g), 5),
         (lambda g: np.asarray(g) * 2, 10),
@@ -144,6 +146,14 @@ def test_forward_mode_refuses_a_rule_that_it_cannot_transpose(rule, expected):
     assert_close(xg.grad(lambda x: 5 * identity(x))(1.0), expected)
     with pytest.raises(NotImplementedError, match="use engine='tape'"):
         xg.jvp(identity, (1.0,), (1.0,))
+
+
+def test_a_forward_rule_must_agree_with_a_staged_function(exact_engine):
+    summing = with_rules(xp.sin, lambda x: (xp.sum(x), None), lambda _, g: (g * X,))
+    with pytest.raises(ValueError, match="shapes and dtypes of the function"):
+        xg.grad(
+            lambda x: xp.sum(xg.scan(lambda c, _: (summing(c), None), x, length=2)[0]), engine=exact_engine
+        )(X)
 
 
 def closing_over(x):

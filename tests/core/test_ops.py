@@ -72,6 +72,10 @@ def test_linspace_takes_numbers_arrays_and_handles(ends, dtype):
     assert_matches([f(*ends), compiled(f)(*ends)], [np.linspace(*ends, 3, dtype=dtype)] * 2, 1e-15)
 
 
+def test_arange_takes_arrays_as_bounds(backend):
+    assert_matches(xp.arange(xg.to(np.array(3), backend)), np.arange(3), 0)
+
+
 def test_lists_serve_as_operands_and_indices(backend):
     x = xg.to(np.array([1.0, 2.0]), backend)
     found = xp.take(x, [1]), xp.take_along_axis(x, [1, 0]), xg.segment_sum(x, (1, 1), 2), xp.take(x, [])
@@ -115,6 +119,7 @@ M = np.ones((2, 3))
         (lambda x: xp.maximum(x, 1j), "takes real numbers"),
         (lambda x: xp.bitwise_and(x, 1), "integers or booleans"),
         (lambda x: xp.pow(xp.astype(x, xp.int64), -1), "negative power"),
+        (lambda x: xp.astype(x, xp.uint64) == xp.astype(x, xp.int64), "cannot compare uint64"),
         (lambda x: xp.sum(x, axis=2), "out of range"),
         (lambda x: xp.sum(x, axis=(0, -2)), "twice"),
         (lambda x: xp.max(x[:0, :], axis=0), "no elements"),

@@ -191,6 +191,8 @@ def test_the_body_is_traced_a_fixed_number_of_times_however_long_the_loop():
         (lambda: xg.scan(lambda c, x: (c[:1], x), W, W), r"float64\[2\] and leaves it as float64\[1\]"),
         (lambda: xg.scan(lambda c, x: (c + x, x), np.float32(0), W), "float32.*float64"),
         (lambda: xg.scan(lambda c, x: (x, c), 0.5, np.arange(2)), "float64.*int64"),
+        (lambda: xg.scan(lambda c, x: (0.5, c), np.array(1), W), "int64.*float64"),
+        (lambda: xg.scan(lambda c, x: (x, c), 1000, np.ones(2, np.int8)), "does not fit in int8"),
         (lambda: xg.scan(lambda c, x: (c if x > 0 else -c, x), W, W), r"xp\.where"),
     ],
 )

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpgrad.ad import tape
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import Rules, captured_error, custom_call
 from xpgrad.core.graph import Graph
 from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK, HigherOrder, Primitive
 from xpgrad.core.rules import Elementwise, Linear
-from xpgrad.core.values import Params, Trace, Value, is_inexact, newest_trace, placement, spec_of
-from xpgrad.errors import ConversionError, UnsupportedError
+from xpgrad.core.values import Params, Trace, Tracer, Value, is_inexact, newest_trace, placement, spec_of
+from xpgrad.errors import ConversionError, ShapeError, UnsupportedError
 
 
 def _vjp(
@@ -25,6 +26,10 @@ def _vjp(
     outputs, residuals, backward = rules.forward(args)
     if (newest := newest_trace([*outputs, *residuals])) is not None and newest.id >= caller.id:
         raise captured_error(rules.name)
+    if body is not None and list(map(spec_of, outputs)) != list(map(spec_of, body.outputs)):
+        raise ShapeError(
+            f"The forward rule of {rules.name} must return the shapes and dtypes of the function."
+        )
     specs = [(*spec_of(output), placement(output)) for output in outputs]
 
     def pullback(cotangents: Sequence[Any]) -> list[Value]:
@@ -76,13 +81,21 @@ class _LinearTape(tape.Tape):
         return super().process(primitive, args, params)
 
 
+def _is_known_nonzero(value: Value) -> bool:
+    """NaN does not count: it is what 0 times an infinite slope gives."""
+    if not is_inexact(value):
+        return False
+    flags = ops.less(0, ops.absolute(ops.stop_gradient(value)))
+    return not isinstance(flags, Tracer) and bool((placement(flags) or NUMPY).xp.any(flags))
+
+
 def _jvp(
     caller: Trace, args: Sequence[Value], tangents: Sequence[Any], *, rules: Rules, body: Graph | None
 ) -> tuple[list[Value], list[Any]]:
     """The rule is linear in the cotangent, so its own reverse derivative is the forward one."""
     outputs, pullback = _vjp(caller, args, [t is not None for t in tangents], rules=rules, body=body)
     try:
-        _, transpose = tape.record(
+        at_zero, transpose = tape.record(
             lambda cotangents: masks.filled(pullback(cotangents), args),
             list(map(ops.zeros_like, outputs)),
             [VALUE_AND_MASK if is_inexact(x) else NOTHING for x in outputs],
@@ -90,6 +103,8 @@ def _jvp(
         )
     except ConversionError as error:
         raise _no_forward_mode(rules.name, "converts it to a plain value") from error
+    if any(map(_is_known_nonzero, at_zero)):
+        raise _no_forward_mode(rules.name, "does not give 0 when it is 0")
     return outputs, transpose(tangents, consume=True)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from xpgrad.backends.base import DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
@@ -14,9 +15,17 @@ from xpgrad.core.frames import Frame, ambient_backend
 from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.loop import Loop, slice_var
-from xpgrad.core.operands import array_value, as_ints, is_plain_array, note_layout, promote, unbox
+from xpgrad.core.operands import (
+    array_value,
+    as_ints,
+    host_scalar,
+    is_plain_array,
+    note_layout,
+    promote,
+    unbox,
+)
 from xpgrad.core.staging import Staged, StagingFrame
-from xpgrad.core.values import PYTHON_SCALARS, Value, dtype_of, join, placement, spec_of
+from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS, Value, dtype_of, join, placement, spec_of
 from xpgrad.errors import ArgumentValueError, ShapeError, StructureError
 
 _KIND_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -46,6 +55,13 @@ def _is_number(leaf: Any) -> bool:
     return type(leaf) in PYTHON_SCALARS or is_weak(leaf)
 
 
+def _number_as(value: Value, dtype: DType) -> Value:
+    """`value` in `dtype`, as a Python scalar would be beside such an array: never in a lesser kind."""
+    if _KIND_RANK[dtype_of(value).kind] > _KIND_RANK[dtype.kind]:
+        return value
+    return host_scalar(value.item(), dtype) if type(value) in HOST_SCALARS else ops.convert(value, dtype)
+
+
 def _require_same(old: Value, new: Value, what: str) -> Value:
     if spec_of(old) != spec_of(new):
         raise ShapeError(
@@ -59,7 +75,7 @@ def _same_carry(
     frame: _BodyFrame, carry: Sequence[Value], new: Sequence[Value], numbers: Sequence[bool]
 ) -> list[Value]:
     return [
-        _require_same(old, ops.convert(value, old.dtype) if number or frame.widened else value, "the carry")
+        _require_same(old, _number_as(value, old.dtype) if number or frame.widened else value, "the carry")
         for old, value, number in zip(carry, new, numbers)
     ]
 
@@ -133,7 +149,7 @@ class _Scan:
     def _retype(self, position: int, new: Value, is_number: bool) -> None:
         old = self.carry[position]
         if self.numbers[position]:
-            self.carry[position] = ops.spread(ops.convert(old, dtype_of(new)), new.shape, placement(new))
+            self.carry[position] = ops.spread(_number_as(old, dtype_of(new)), new.shape, placement(new))
             self.numbers[position] = is_number
         else:
             self.carry[position] = ops.spread(old, (), placement(new))

@@ -129,17 +129,26 @@ def _floor_divide(backend: Backend, x: Value, y: Value) -> Value:
 floor_divide = Binary("floor_divide", None, None, impl=_floor_divide, on_numpy=np.floor_divide)
 remainder = Binary("remainder", same, lambda t, x, y: multiply(t, negative(floor_divide(x, y))))
 
+
+def _by_norm_root(t: Value, out: Value) -> Value:
+    # Where the sum of squares overflowed the slope is lost, and must not pass for 0.
+    twice = _replaced(add(out, out), equal(out, math.inf), math.nan)
+    return divide(t, _replaced(twice, equal(out, 0), math.inf))
+
+
 # The root in a norm or a standard deviation, whose derivative at 0 is 0.
 norm_root: Unary = Unary(
     "norm_root",
-    lambda t, out: divide(t, _replaced(add(out, out), equal(out, 0), math.inf)),
+    _by_norm_root,
     impl=lambda backend, x: backend.xp.sqrt(x),
     on_numpy=np.sqrt,
 )
 
 
 def _power_by_base(t: Value, x: Value, y: Value) -> Value:
-    if type(y) not in HOST_SCALARS or y == 0:
+    if type(y) in HOST_SCALARS and y == 0:
+        return multiply(t, y)
+    if type(y) not in HOST_SCALARS:
         x = _replaced(x, logical_and(equal(x, 0), equal(y, 0)), 1)
     return multiply(t, multiply(y, power(x, subtract(y, 1))))
 

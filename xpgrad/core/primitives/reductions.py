@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked
@@ -47,9 +49,10 @@ def sum_to(x: Value, shape: Shape) -> Value:
 
 
 def _among_ties(t: Value, x: Value, out: Value, axes: Shape, beaten: Value) -> Masked:
-    # A NaN result ties with nothing, and 0 / 0 passes the NaN on.
-    tied = ops.convert(ops.equal(x, out), dtype_of(x))
-    return Masked(ops.multiply(t, ops.divide(tied, reduce_sum(tied, axes=axes))), ops.logical_not(beaten))
+    # A NaN result ties with nothing, and 0 / 0 passes the NaN on. A float16 count would overflow.
+    tied = ops.convert(ops.equal(x, out), np.promote_types(dtype_of(x), np.float32))
+    shares = ops.convert(ops.divide(tied, reduce_sum(tied, axes=axes)), dtype_of(x))
+    return Masked(ops.multiply(t, shares), ops.logical_not(beaten))
 
 
 reduce_max: Reduction = Reduction(

@@ -140,6 +140,8 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
 
 
 def _number(x: Any) -> Any:
+    if is_plain_array(x):
+        x = Handle(unbox(x))
     return x.item() if isinstance(x, ArrayLike) else x
 
 

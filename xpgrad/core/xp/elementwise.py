@@ -36,6 +36,13 @@ BITS = Domain("biu", "integers or booleans")
 INTEGERS = Domain("iu", "integers")
 
 
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+
+
+def _is_integer_array(x: Any) -> bool:
+    return hasattr(x, "dtype") and dtype_of(x).kind in "iu"
+
+
 class Operation(NamedTuple):
     """`on_values` takes values of one dtype in `domain`. `on_booleans` replaces it for those."""
 
@@ -48,6 +55,10 @@ class Operation(NamedTuple):
         values, dtype = promote(*operands, inexact=self.domain.inexact)
         if dtype.kind not in self.domain.kinds:
             raise ArgumentTypeError(f"{self.name} takes {self.domain.name}, not {dtype}.")
+        if dtype is FLOAT64 and self.name in _COMPARISONS and all(map(_is_integer_array, operands)):
+            raise ArgumentTypeError(
+                f"{self.name} cannot compare uint64 with signed integers exactly. Convert one with xp.astype."
+            )
         result = (self.on_booleans if dtype.kind == "b" and self.on_booleans else self.on_values)(*values)
         return unshared(result) if result is values[0] else result
 

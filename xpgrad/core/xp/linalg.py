@@ -11,7 +11,7 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core.operands import as_axes, as_axis, as_ints, box, promote
 from xpgrad.core.rules import broadcast_shapes
-from xpgrad.core.values import BOOL, Value, dtype_of
+from xpgrad.core.values import BOOL, Shape, Value, dtype_of
 from xpgrad.core.xp import statistics
 from xpgrad.core.xp.manipulation import matrix_transpose
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
@@ -95,32 +95,46 @@ def outer(x1: Any, x2: Any, /) -> Any:
     return box(times(ops.reshaped(a, (*a.shape, 1)), b))
 
 
+def _scale(sizes: Value, axes: Shape, order: float) -> Value:
+    """What to divide by so that powers stay in range. It is 1 where they do, which costs no rounding."""
+    number, limits = dtype_of(sizes).type, np.finfo(dtype_of(sizes))
+    if 0 in sizes.shape:
+        return number(1)
+    leading = statistics.reduce(
+        ops.reduce_max if order > 0 else ops.reduce_min, ops.stop_gradient(sizes), axes
+    )
+    bound = float(limits.max) ** (0.5 / max(abs(order), 1))
+    small = ops.logical_and(ops.less(0, leading), ops.less(leading, 1 / bound))
+    large = ops.logical_and(ops.less(bound, leading), ops.isfinite(leading))
+    return ops.where(ops.logical_or(small, large), leading, number(1))
+
+
+def _power_norm(value: Value, axes: Shape, order: float) -> Value:
+    if order == 2:
+        # Unscaled, as NumPy's is: finding a scale would add a pass to the norm that programs use most.
+        return ops.norm_root(statistics.reduce(ops.reduce_sum, statistics.squared_size(value), axes))
+    sizes = ops.absolute(value)
+    number, scale = dtype_of(sizes).type, _scale(sizes, axes, order)
+    # Selecting the zeros keeps their infinite slopes out: the derivative at a kink is 0.
+    powers = ops.power(ops.divide(sizes, scale), number(order))
+    powers = ops.where(ops.equal(sizes, 0), number(0 if order > 0 else math.inf), powers)
+    norm = ops.power(statistics.reduce(ops.reduce_sum, powers, axes), number(1 / order))
+    return ops.multiply(ops.where(ops.equal(norm, 0), number(0), norm), scale)
+
+
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
     if not isinstance(ord, numbers.Real):
         raise ArgumentTypeError(f"The order of a vector norm is a real number, not {ord!r}.")
     value = statistics.inexact(x)
     axes = statistics.sorted_axes(value, axis)
-
-    def total(terms: Value) -> Value:
-        return statistics.reduce(ops.reduce_sum, terms, axes)
-
-    if ord == 2:
-        return statistics.finish(ops.norm_root(total(statistics.squared_size(value))), axes, keepdims)
+    if math.isfinite(ord) and ord not in (0, 1):
+        return statistics.finish(_power_norm(value, axes, float(ord)), axes, keepdims)
     sizes = ops.absolute(value)
-    if ord == math.inf and 0 in value.shape:
-        return statistics.finish(total(sizes), axes, keepdims)
-    if math.isinf(ord):
+    # The largest of no sizes is 0, as their sum is.
+    if ord == -math.inf or (ord == math.inf and 0 not in value.shape):
         return (statistics.max if ord > 0 else statistics.min)(box(sizes), axis=axes, keepdims=keepdims)
-    if ord in (0, 1):
-        norm = total(sizes if ord else ops.convert(ops.convert(sizes, BOOL), dtype_of(sizes)))
-    else:
-        # Selecting the zeros keeps their infinite slopes out: the derivative at a kink is 0.
-        number = dtype_of(sizes).type
-        powers = ops.power(sizes, number(ord))
-        powers = ops.where(ops.equal(sizes, 0), number(0 if ord > 0 else math.inf), powers)
-        norm = ops.power(total(powers), number(1 / ord))
-        norm = ops.where(ops.equal(norm, 0), number(0), norm)
-    return statistics.finish(norm, axes, keepdims)
+    terms = sizes if ord else ops.convert(ops.convert(sizes, BOOL), dtype_of(sizes))
+    return statistics.finish(statistics.reduce(ops.reduce_sum, terms, axes), axes, keepdims)
 
 
 def _square(name: str, matrix: Value) -> Value:
