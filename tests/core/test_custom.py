@@ -22,7 +22,7 @@ def with_rules(function, fwd, bwd, **options):
 # The value is x y. The rule claims the slopes x^2 y and 3.
 product = with_rules(
     lambda x, y: x * y,
-    lambda x, y: (product(x, y), (x, y)),
+    lambda x, y: (product(x, y), (x * xp.ones_like(x), y)),
     lambda kept, g: (g * kept[0] ** 2 * kept[1], 3 * xp.sum(g)),
 )
 
@@ -32,6 +32,7 @@ USES = {
     "vmap": lambda x, y: xp.sum(xg.vmap(product, (0, None))(x, y)),
     "jit": lambda x, y: xp.sum(xg.jit(product)(x, y)),
     "scan": lambda x, y: xg.scan(lambda c, x: (c + product(x, y), None), 0.0, x)[0],
+    "captured by a scan": lambda x, y: xp.sum(xg.scan(lambda c, _: (c, product(x, y)), None, length=1)[1]),
     "vmap in scan": lambda x, y: xp.sum(
         xg.scan(lambda c, x: (c, xg.vmap(product, (0, None))(x, y)), None, x[None, :])[1]
     ),

@@ -75,7 +75,28 @@ def indexing(xp, scan, w, xs):
     return xp.sum(last**2) + xp.sum(ys)
 
 
-LOOPS = [recurrent, backwards, number_as_carry, shifting, forgetting, passing_through, nested, indexing]
+def using_captures_alone(xp, scan, w, xs):
+    """Some ops in the body have no operand that belongs to it, and their rules make new arrays."""
+    ids, ones = xp.asarray([1, 1]), xp.ones(1, dtype=w.dtype)
+
+    def step(h, x):
+        return h * w[ids] + x * xp.concat([w[:1], ones]) + xp.prod(xs), h
+
+    last, ys = scan(step, w, xs)
+    return xp.sum(last * ys)
+
+
+LOOPS = [
+    using_captures_alone,
+    recurrent,
+    backwards,
+    number_as_carry,
+    shifting,
+    forgetting,
+    passing_through,
+    nested,
+    indexing,
+]
 each_loop = pytest.mark.parametrize("loop", LOOPS)
 W, XS = np.array([0.6, -0.8]), np.array([[0.3, 1.1], [-0.7, 0.4], [0.9, -1.2]])
 

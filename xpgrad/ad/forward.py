@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xpgrad.core.primitive import Primitive
+from xpgrad.core.primitive import Primitive, run_rule
 from xpgrad.core.values import Params, Trace, Tracer, Value, check_alive, dtype_of
 
 
@@ -37,7 +37,7 @@ class Forward(Trace):
         primals, tangents = self.split(args)
         if not primitive.differentiable:
             return primitive(*primals, **params)
-        out, tangent = primitive.jvp(self, primals, tangents, params)
+        out, tangent = run_rule(self, primitive.jvp, self, primals, tangents, params)
         return self.join(out, tangent) if primitive.multiple else self.join([out], [tangent])[0]
 
 

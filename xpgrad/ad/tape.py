@@ -11,7 +11,7 @@ import numpy as np
 from xpgrad.ad.cotangents import Pieces
 from xpgrad.core import masks
 from xpgrad.core.masks import Masked, Piece
-from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive
+from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive, run_rule
 from xpgrad.core.rules import Elementwise, Linear
 from xpgrad.core.values import (
     HOST_SCALARS,
@@ -126,7 +126,7 @@ class Tape(Trace):
                 )
             return result
         needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
-        out, pullback = primitive.vjp(self, primals, needs, params)
+        out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
         outs = out if primitive.multiple else [out]
         results = [Taped(self, value, dtype_of(value)) if is_inexact(value) else value for value in outs]
         slots = [value.slot if self.owns(value) else None for value in results]

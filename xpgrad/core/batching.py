@@ -7,7 +7,7 @@ from typing import Any
 
 from xpgrad.backends.base import Backend
 from xpgrad.core import primitives as ops
-from xpgrad.core.primitive import HigherOrder, Primitive
+from xpgrad.core.primitive import HigherOrder, Primitive, run_rule
 from xpgrad.core.values import Params, Trace, Tracer, Value, check_alive, dtype_of, placement
 
 
@@ -47,7 +47,6 @@ class Batching(Trace):
         batched = [self.owns(arg) for arg in args]
         stacked = [arg.primal if flag else arg for arg, flag in zip(args, batched)]
         # A rule that calls users' functions again needs the trace that their closures belong to.
-        out = primitive.batch(
-            stacked, batched, self if isinstance(primitive, HigherOrder) else self.size, **params
-        )
+        context = self if isinstance(primitive, HigherOrder) else self.size
+        out = run_rule(self, primitive.batch, stacked, batched, context, **params)
         return self.wrap(*out) if primitive.multiple else Batched(self, out)

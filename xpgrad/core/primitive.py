@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.values import HOST_SCALARS, Params, Trace, Value, join, newest_trace, placement
 from xpgrad.errors import UnsupportedError, XpgradError
 
@@ -16,6 +17,25 @@ NOTHING, VALUE, VALUE_AND_MASK = 0, 1, 2
 Pullback: TypeAlias = Callable[[Any], Sequence[Any]]
 
 PRIMITIVES: dict[str, Primitive] = {}
+
+
+def run_rule(trace: Trace, rule: Callable[..., Any], /, *args: Any, **params: Any) -> Any:
+    """Call a rule of `trace`, outside any loop body that began after it.
+
+    A body may apply an op to captured values alone. The arrays that its rule makes must not be recorded
+    in that body, since they end up inside a value of the older trace.
+    """
+    frame = current_frame()
+    if frame is None or frame.stage is None or frame.stage.id < trace.id:
+        return rule(*args, **params)
+    outer: Frame | None = frame
+    while outer is not None and outer.stage is not None and outer.stage.id > trace.id:
+        outer = outer.parent
+    stage, frame.stage = frame.stage, None if outer is None else outer.stage
+    try:
+        return rule(*args, **params)
+    finally:
+        frame.stage = stage
 
 
 class Primitive:
