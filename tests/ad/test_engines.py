@@ -210,3 +210,12 @@ def test_a_long_chain_needs_no_recursion(exact_engine):
 
     slope = xg.grad(f)(1.0) if exact_engine == "tape" else xg.jvp(f, (1.0,), (1.0,))[1]
     assert_close(slope, 1.00001**100_000)
+
+
+def test_a_value_from_next_to_the_point_cannot_be_used_afterwards():
+    kept = []
+    xg.grad(lambda x: kept.append(2 * x) or x, engine="finite_diff")(1.0)
+    assert float(kept[0]) == 2
+    for nearby in kept[1:]:
+        with pytest.raises(RuntimeError, match="has ended"):
+            float(nearby)

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpgrad.ad.engine import Arrays, FlatFunction
 from xpgrad.ad.engines import handles, on_values, values_of
+from xpgrad.ad.nearby import evaluate_nearby
 from xpgrad.backends.base import DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
@@ -88,7 +89,7 @@ class Differences:
         self.replay.replaying = iter(self.replay.held)
         with Frame() as frame, np.errstate(all="ignore"):
             frame.rerun = self.replay
-            outputs = self.f(moved)
+            outputs = evaluate_nearby(self.f, moved)
         if [out.shape for out in outputs] != [out.shape for out in self.outputs]:
             raise UnsupportedError("finite_diff: the result's shape changes next to this point.")
         for value in (*moved, *outputs):
