@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -287,3 +287,79 @@ def test_threads_share_a_compiled_function():
     for thread in threads:
         thread.join()
     assert_close(np.array([found[n] for n in range(8)]), [[-2 if n % 2 else np.e] * 50 for n in range(8)])
+
+
+class Batch(dict):
+    pass
+
+
+class Slotted:
+    __slots__ = ("scale",)
+
+    def __init__(self, scale):
+        self.scale = scale
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (lambda n: slice(n, n + 1), lambda s: xp.arange(5)[s][0]),
+        (lambda n: Batch(x=np.full(1, n)), lambda batch: batch["x"]),
+        (Slotted, lambda holder: holder.scale),
+        (lambda n: MappingProxyType({"a": n}), lambda mapping: mapping["a"]),
+        (lambda n: SimpleNamespace(xs=[np.full(1, n)]), lambda holder: holder.xs[0]),
+        (lambda n: SimpleNamespace(d={"a": {"b": n}}), lambda holder: holder.d["a"]["b"]),
+        (lambda n: {n}, max),
+    ],
+)
+def test_another_object_argument_never_gets_stale_code(make, read):
+    f = compiled(lambda x, other: x * read(other))
+    for n in (1, 2, 3, 1):
+        assert_close(f(X, make(n)), X * n)
+
+
+def test_changes_deep_inside_an_object_argument_are_seen_and_unread_ones_are_not():
+    f = compiled(lambda x, holder: x * holder.inner.scale + holder.shift)
+    holder = SimpleNamespace(inner=Slotted(2), shift=np.zeros(3), history=[])
+    assert_close(f(X, holder), 2 * X)
+    holder.inner.scale = 3
+    assert_close(f(X, holder), 3 * X)
+    holder.shift[:] = 1
+    for step in range(3):
+        holder.history.append(step)
+        assert_close(f(X, holder), 3 * X + 1)
+    assert f.stats.traces == 3
+
+
+def test_a_write_to_a_plain_array_in_an_object_argument_happens_on_every_call():
+    @compiled
+    def bump(holder):
+        holder.x += 1
+
+    holder = SimpleNamespace(x=np.zeros(1))
+    for _ in range(3):
+        bump(holder)
+    assert holder.x == 3
+
+
+def test_it_fills_an_empty_container_argument():
+    f = compiled(lambda found, x: found.update(total=xp.sum(x), seen=True))
+    for scale in (1, 2):
+        f(found := {}, scale * X)
+        assert found == {"total": 2 * scale, "seen": True}
+
+
+def test_a_float_that_became_an_input_can_be_a_key_or_text():
+    table = {f"top{n / 2}": n for n in range(5)} | {n / 2: 10 * n for n in range(5)}
+    f = compiled(lambda x, key: x * (table[f"top{key}"] + table[key]))
+    for n in range(5):
+        assert_close(f(X, n / 2), 11 * n * X)
+
+
+def test_an_array_of_an_unknown_library_is_refused():
+    class Tensor:
+        __dlpack__ = None
+
+    for call in (xg.jit(abs), xg.grad(abs), lambda x: xg.to(x, "numpy")):
+        with pytest.raises(TypeError, match="register_backend"):
+            call(Tensor())

@@ -3,6 +3,7 @@
 import functools
 import gc
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -182,3 +183,56 @@ def test_a_model_made_inside_comes_back_new_each_time():
     xg.seed(0)
     assert_close(first.weight.value, nn.Linear(2, 2).weight.value, 0)
     assert_close(second.weight.value, nn.Linear(2, 2).weight.value, 0)
+
+
+def test_attributes_of_a_module_that_is_used_through_its_own_method():
+    class Head(nn.Module):
+        def __init__(self):
+            self.options, self.activations, self.losses = SimpleNamespace(scale=1), [np.sin], []
+
+        def loss(self, x):
+            return self.activations[0](x) * self.options.scale
+
+    head = Head()
+    f = compiled(lambda x: head.loss(x))
+    assert_close(f(X), np.sin(X), 1e-6)
+    head.options.scale = 2
+    assert_close(f(X), 2 * np.sin(X), 1e-6)
+    head.activations = [np.cos]
+    for step in range(3):
+        head.losses.append(step)
+        assert_close(f(X), 2 * np.cos(X), 1e-6)
+    assert f.stats.traces == 3
+
+
+def test_a_mode_that_the_function_sets_is_set_on_every_call():
+    model = nn.Dropout(1.0)
+    evaluate = compiled(lambda x: model.eval()(x))
+    for _ in range(2):
+        model.train()
+        evaluate(X)
+        assert not model.training
+
+
+def test_a_name_that_held_no_model_at_first():
+    teacher, extras = None, []
+    f = compiled(lambda x: (x if teacher is None else teacher(x)) + sum(extra(x) for extra in extras))
+    assert_close(f(X), X)
+    teacher = nn.Tanh()
+    assert_close(f(X), np.tanh(X), 1e-6)
+    extras.append(nn.ReLU())
+    assert_close(f(X), np.tanh(X) + X, 1e-6)
+
+
+def test_state_in_a_plain_attribute_raises_rather_than_standing_still():
+    class Sum(nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    model = Sum()
+    model.total = 0 * X
+    f = xg.jit(model)
+    f(X)
+    with pytest.raises(RuntimeError, match=r"nn\.Buffer"):
+        f(X)

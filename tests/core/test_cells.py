@@ -1,5 +1,6 @@
 """State in cells, under every transform."""
 
+import contextlib
 import copy
 import pickle
 
@@ -84,7 +85,7 @@ def test_an_array_read_from_a_cell_never_changes(backend, transform):
 
     def bump(x):
         cell.value += x
-        cell.value[0] = cell.value[0] * 2
+        cell[0] = cell.value[0] * 2
         cell[1] += 10
         return x
 
@@ -116,6 +117,18 @@ def test_a_cell_does_not_alias_a_borrowed_array():
     xg.grad(lambda x: setattr(cell, "value", large) or x)(1.0)
     large[0] = 5
     assert cell[0] == 1
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, xg.jit, xg.grad])
+@pytest.mark.parametrize("write", ["cell.value[cell.value > 0] = 0", "w = cell.value; w -= cell.value"])
+def test_a_write_to_an_array_read_from_a_cell_raises(backend, transform, write):
+    cell, x = nn.Buffer(xg.to(np.ones(2), backend)), xg.to(np.ones(()), backend)
+    # CuPy has no read-only arrays, so there the array is a copy.
+    with contextlib.nullcontext() if backend == "cupy" else pytest.raises(ValueError, match="read-only"):
+        exec(write, {"cell": cell})
+    with pytest.raises(ValueError, match="read-only"):
+        xg.vmap(lambda x: transform(lambda y: exec(write, {"cell": cell}) or y)(x))(x[None])
+    assert_close(cell.value, [1, 1])
 
 
 def test_a_cell_acts_as_its_value(backend):

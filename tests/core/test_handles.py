@@ -178,3 +178,29 @@ def test_trees_keep_their_types_and_order(transform):
     assert list(found) == ["z", "a"] and type(found["z"]) is Pair and found["a"].y is None
     assert_close(found["z"].first, 2 * X)
     assert_close(found["z"].second[0], np.sum(X * X))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_a_dataclass_keeps_attributes_that_are_not_fields(transform):
+    @dataclasses.dataclass
+    class Scaled:
+        x: object
+        scale = 1
+
+    tree, gradient = Scaled(X), transform(xg.grad(lambda tree: xp.sum(tree.x) * tree.scale))
+    for tree.scale in (3, 4):
+        assert_close(gradient(tree).x, [tree.scale] * 3)
+
+
+def test_asarray_alone_takes_a_plain_numpy_array_to_the_backend_in_use(other_backend):
+    assert_close(xg.grad(lambda x: xp.sum(x * xp.asarray(X)))(xg.to(X, other_backend)), X)
+    with xg.use_backend(other_backend):
+        assert xg.backend_of(xp.asarray(X)).name == other_backend
+        for result in (
+            xp.sin(X),
+            xp.astype(X, xp.float32),
+            xp.reshape(X, (3, 1)),
+            xp.zeros_like(X),
+            xp.flip(X),
+        ):
+            assert type(result) is np.ndarray

@@ -95,6 +95,13 @@ def computed_index_gives_a_view(xp, x):
     return y
 
 
+def zero_dimensional_index_gives_a_copy(xp, x):
+    y = x * x
+    row = y[xp.asarray(1)]
+    row += 1
+    return y * row
+
+
 def mask_and_repeated_index(xp, x):
     y = x * 1
     y[y > 0] = 0.5

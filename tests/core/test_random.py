@@ -108,3 +108,8 @@ def test_the_location_and_scale_are_differentiable():
 def test_bad_seeds_are_refused(seed):
     with pytest.raises(ValueError, match="seed"):
         xg.random.Generator(seed)
+
+
+def test_array_parameters_get_a_draw_for_each_element():
+    assert_close(xg.random.Generator(0).normal(mean=np.zeros(3)), xg.random.Generator(0).normal(3), 0)
+    assert_close(xg.random.Generator(0).uniform(high=np.ones(3)), xg.random.Generator(0).uniform(3), 0)

@@ -1,4 +1,7 @@
+import contextvars
 import copy
+import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,3 +139,49 @@ def test_dropout(backend, transform):
     assert np.mean(first == 0) == pytest.approx(0.25, abs=0.03) and (first != second).any()
     xg.seed(0)
     assert_close(F.dropout(np.ones(4000, np.float32), 0.25), first, 0)
+
+
+@pytest.mark.parametrize("wrap", [xg.jit, functools.partial, lambda layer: layer.forward])
+def test_a_wrapped_layer_is_trained_and_moved(wrap):
+    model, x = xg.to((nn.Sequential(wrap(nn.Linear(2, 1))), np.ones(2, "f4")), "strict")
+    found = xg.grad(lambda m: m(x)[0])(model)
+    assert_close(found["0.weight"], [[1, 1]])
+
+
+def test_a_copys_closures_use_the_copy():
+    class Closed(nn.Module):
+        def __init__(self):
+            self.layer = nn.Linear(2, 1)
+            self.apply = xg.vmap(lambda x: self.layer(x))
+
+    found = xg.grad(lambda m: xp.sum(m.apply(np.ones((3, 2), "f4"))))(xg.to(Closed(), "numpy"))
+    assert_close(found["layer.bias"], [3])
+
+
+def test_an_array_cannot_take_a_parameters_place_and_goes_into_a_buffer():
+    model = Tied()
+    with pytest.raises(TypeError, match=r"frozen\.value"):
+        model.frozen = model.frozen - 1
+    seen = model.seen
+    model.seen = model.seen + 2
+    assert model.seen is seen and seen.value == 2
+
+
+@BOTH
+def test_stop_gradient_of_a_module(engine, transform):
+    layer, x = nn.Linear(2, 1, dtype=xp.float64), np.ones(2)
+    found = transform(xg.grad(lambda m: (m(x) * xg.stop_gradient(m)(x))[0], engine=engine))(layer)
+    assert_close(found["bias"], layer(x), 1e-8)
+
+
+def test_a_module_in_a_thread_that_cannot_see_the_transform_raises():
+    with ThreadPoolExecutor(1) as pool:
+
+        def loss(model, x, run):
+            return pool.submit(run, model, x * xp.sum(model.bias) * 0 + x).result()[0]
+
+        layer, x = nn.Linear(2, 1), np.ones(2, "f4")
+        with pytest.raises(NotImplementedError, match="copy_context"):
+            xg.grad(loss)(layer, x, lambda model, x: model(x))
+        found = xg.grad(lambda m, x: loss(m, x, contextvars.copy_context().run))(layer, x)
+    assert_close(found["weight"], [[1, 1]])

@@ -111,3 +111,8 @@ def test_a_bad_gradient_changes_nothing(gradient, message):
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match="must be a number"):
         optim.Adam(**options)
+
+
+def test_differentiating_through_an_update_is_refused():
+    with pytest.raises(NotImplementedError, match="carry no derivative"):
+        xg.grad(lambda x: xp.sum(optim.Adam().update(x, x * x)))(np.ones(2))

@@ -136,3 +136,35 @@ def test_tolerances_can_be_given():
 def test_the_error_crosses_processes():
     error = failure(sine_with_rule(xp.sin), X, **FAST)
     assert pickle.loads(pickle.dumps(error)).report == error.report
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        (lambda x: (xp.sum(x**2), x), lambda x, g: (2 * x,)),
+        (lambda x: (xp.sum(x**2) + 1, x), lambda x, g: (2 * x * g,)),
+    ],
+    ids=["ignores its cotangent", "wrong value"],
+)
+def test_faults_in_a_scalar_rule(forward, backward):
+    f = xg.custom_vjp(lambda x: xp.sum(x**2))
+    f.defvjp(forward, backward)
+    assert statuses(failure(f, X, backends=["numpy"]).report)["numpy", "tape"] == "failed"
+
+
+@pytest.mark.parametrize(("factor", "offset", "size"), [(0, 1e7, 3), (1.01, 1e4, 500)])
+def test_a_large_float32_loss_hides_no_fault(factor, offset, size):
+    wrong = sine_with_rule(lambda x: xp.cos(x) * factor)
+    x = np.linspace(0, 1, size, dtype="f4")
+    assert "got" in str(failure(lambda x: xp.sum(wrong(x)) + offset, x, engines=["tape"], **FAST))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("margin", [5, 12, 18, 25, 30, 40])
+def test_a_confident_classifier_passes(dtype, margin):
+    logits = (margin * np.eye(3) + np.linspace(-0.5, 0.5, 9).reshape(3, 3)).astype(dtype)
+    assert xg.check_grads(F.cross_entropy, logits, np.arange(3))
+
+
+def test_a_function_that_depends_on_its_dtype_passes():
+    assert xg.check_grads(lambda x: xp.log(x * x + xp.finfo(x.dtype).eps), X.astype("f4") / 100, **FAST)

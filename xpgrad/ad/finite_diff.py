@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
     error: Value
 
 
-def _widened(value: Value) -> Value:
+def widened(value: Value) -> Value:
     return ops.convert(value, (placement(value) or NUMPY).default_dtype(dtype_of(value).kind))
 
 
@@ -78,7 +78,7 @@ class Differences:
         with Frame() as frame:
             frame.rerun = self.replay = _Replay(frame.rerun)
             self.outputs = self.f(values)
-        self.point = list(map(_widened, values))
+        self.point = list(map(widened, values))
         self.replay.epsilon = 0.0
 
     def _at(self, directions: Sequence[Value], step: Value) -> list[Value]:
@@ -94,7 +94,7 @@ class Differences:
             raise UnsupportedError("finite_diff: the result's shape changes next to this point.")
         for value in (*moved, *outputs):
             self.replay.narrowed(dtype_of(value))
-        return list(map(_widened, outputs))
+        return list(map(widened, outputs))
 
     def _rung(self, directions: Sequence[Value], step: Value) -> list[tuple[Estimate, Value]]:
         """For each output, a fourth-order estimate, and whether its error is as low as rounding allows."""
@@ -125,8 +125,9 @@ class Differences:
             speed = ops.maximum(ops.convert(speed, dtype_of(own)), own)
         return ops.divide(self.replay.epsilon**0.27, _one_for_zero(ops.stop_gradient(speed)))
 
-    def along(self, tangents: Arrays) -> list[Estimate]:
-        directions = list(map(_widened, values_of(tangents)))
+    def along(self, tangents: Arrays, *, stretch: float = 1.0) -> list[Estimate]:
+        """For each output, the slope along `tangents`. `stretch` scales the steps, for a second opinion."""
+        directions = list(map(widened, values_of(tangents)))
         with np.errstate(all="ignore"):
             if not self.replay.epsilon:
                 self._at(directions, np.float64(0))
@@ -134,6 +135,7 @@ class Differences:
             step = self._step(
                 directions, lambda size: ops.maximum(ops.multiply(size, self.replay.epsilon**0.2), 1)
             )
+            step = ops.multiply(step, stretch)
             best = self._rung(directions, step)
             for _ in range(_RUNGS - 1):
                 if all(_known_to_hold(settled) for _, settled in best):

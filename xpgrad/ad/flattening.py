@@ -13,7 +13,15 @@ from xpgrad.core.boundary import Arguments, Results, argument_value, backend_amo
 from xpgrad.core.cells import Cell
 from xpgrad.core.frames import Frame, ambient_backend, current_frame
 from xpgrad.core.handle import ArrayLike, is_weak
-from xpgrad.core.operands import array_value, is_array, is_plain_array, place_number, python_scalar, snapshot
+from xpgrad.core.operands import (
+    array_value,
+    is_array,
+    is_plain_array,
+    place_number,
+    python_scalar,
+    refuse_foreign_array,
+    snapshot,
+)
 from xpgrad.core.parameters import ParameterTree
 from xpgrad.core.values import (
     PYTHON_SCALARS,
@@ -65,6 +73,7 @@ class FlatCall:
 
     def _primal(self, number: int) -> Value:
         source = python_scalar(self.parameters.slots[number].source)
+        refuse_foreign_array(source)
         value = argument_value(source) if _is_numeric(source) else None
         if value is None or not is_inexact(value):
             position, _, path = self.parameters.paths()[number].partition(".")

@@ -139,6 +139,16 @@ class Backend:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
+    def read_only(self, array: Array) -> Array:
+        """The same elements, with no way to change `array`: a locked view, else a copy."""
+        return self.copy(array)
+
+    def where(self, condition: Array, x: Array, y: Array) -> Array:
+        return self.xp.where(condition, x, y)
+
+    def matmul(self, x: Array, y: Array) -> Array:
+        return self.xp.matmul(x, y)
+
     def may_overlap(self, a: Array, b: Array) -> bool:
         """False only if a write to `a` certainly leaves `b` alone."""
         return True

@@ -61,6 +61,19 @@ class DpnpBackend(DeviceBackend):
     def copy(self, array: Array) -> Array:
         return self.run(self.xp.copy, array, order="C")
 
+    def read_only(self, array: Array) -> Array:
+        copy = self.copy(array)
+        copy.flags.writable = False
+        return copy
+
+    def where(self, condition: Array, x: Array, y: Array) -> Array:
+        # In its default order, dpnp 0.20 leaves the result unwritten when the operands are reversed views.
+        return self.xp.where(condition, x, y, order="C")
+
+    def matmul(self, x: Array, y: Array) -> Array:
+        # It hands a broadcast's stride of 0 to MKL, which refuses it.
+        return self.xp.matmul(*[self.copy(array) if 0 in array.strides else array for array in (x, y)])
+
     def may_overlap(self, a: Array, b: Array) -> bool:
         # `usm_data` is the whole allocation, whatever a view's offset.
         first, second = (array.get_array().usm_data for array in (a, b))

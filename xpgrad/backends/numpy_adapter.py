@@ -34,6 +34,11 @@ class NumPyBackend(Backend):
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")
 
+    def read_only(self, array: Array) -> Array:
+        view = np.asarray(array).view()
+        view.flags.writeable = False
+        return view
+
     def may_overlap(self, a: Array, b: Array) -> bool:
         try:
             return bool(np.shares_memory(a, b, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpgrad.backends.base import Array, Backend
 from xpgrad.backends.deferral import defer_operators
+from xpgrad.backends.numpy_adapter import NUMPY
 
 
 class StrictBackend(Backend):
@@ -24,6 +25,12 @@ class StrictBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.array(self._memory(array), order="C")
+
+    def read_only(self, array: Array) -> Array:
+        return self.xp.asarray(NUMPY.read_only(self._memory(array)), device=self.device)
+
+    def is_writable(self, array: Array) -> bool:
+        return self._memory(array).flags.writeable
 
     def may_overlap(self, a: Array, b: Array) -> bool:
         return bool(np.may_share_memory(self._memory(a), self._memory(b)))

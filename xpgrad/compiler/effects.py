@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from xpgrad.backends.numpy_adapter import NUMPY
@@ -79,14 +79,9 @@ class Effects:
     `values` must be taken out, computed, and given to `apply`.
     """
 
-    def __init__(
-        self, f: Callable[..., Any], call: Any, structure: trees.Structure, boxed: list[Any]
-    ) -> None:
-        given = structure.unflatten(boxed)
-        args = list(map(_unless_arrayless, call[0], given[0]))
-        self.returned = f(
-            *args, **{name: _unless_arrayless(old, given[1][name]) for name, old in call[1].items()}
-        )
+    def __init__(self, f: Callable[..., Any], structure: trees.Structure, boxed: list[Any]) -> None:
+        args, kwargs = given = structure.unflatten(boxed)
+        self.returned = f(*args, **kwargs)
         self.values: list[Value] = []
         self.result = _Recipe(self.returned, self.values, {})
         self.containers = None
@@ -103,6 +98,10 @@ class Effects:
                 self.written.append((number, len(self.values)))
                 self.values.append(unbox(leaf))
         self.cells: list[tuple[weakref.ref[Cell], int]] = []
+        self.switches: list[tuple[weakref.ref[Any], object, str]] = []
+
+    def add_switches(self, switches: Iterable[tuple[object, object, str]]) -> None:
+        self.switches = [(weakref.ref(holder), value, name) for holder, value, name in switches]
 
     def add_writes(self, writes: dict[Cell, Value]) -> None:
         for cell, value in writes.items():
@@ -123,11 +122,9 @@ class Effects:
         for reference, position in self.cells:
             if (cell := reference()) is not None:
                 cell._stored = cell._storable(values[position])
+        for reference, value, name in self.switches:
+            if (holder := reference()) is not None:
+                setattr(holder, name, value)
         if self.containers is not None:
             _refill(call, self.containers.build(values, leaves))
         return self.result.build(values, leaves)
-
-
-def _unless_arrayless(original: Any, rebuilt: Any) -> Any:
-    """An argument with no arrays is passed as it is, so that appending to a list still shows."""
-    return rebuilt if any(type(leaf) is Handle for leaf in trees.flatten(rebuilt)[0]) else original

@@ -8,20 +8,20 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Hashable
+from enum import Enum
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from xpgrad.backends.selection import get_backend
-from xpgrad.compiler.dependencies import Opaque
 from xpgrad.compiler.effects import Effects
 from xpgrad.compiler.variant import Call, CannotCompile, GuardFailed, Variant, is_input
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, Results, backend_among, may_overlap
-from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.cells import Cell, Wrapper
 from xpgrad.core.frames import Frame, current_frame
-from xpgrad.core.operands import unbox
+from xpgrad.core.operands import refuse_foreign_array, unbox
 from xpgrad.core.values import placement, spec_of
 from xpgrad.errors import ArgumentTypeError, EagerFallbackWarning, user_frame
 
@@ -51,18 +51,20 @@ def _signature(leaf: Any, roots: list[object]) -> object:
         return kind, spec_of(value), backend, backend and backend.is_contiguous(value)
     if isinstance(leaf, np.ndarray):
         return kind, leaf.shape, leaf.dtype, leaf.tobytes()
-    if kind is set:
-        return kind, frozenset(leaf)
+    refuse_foreign_array(leaf)
+    if kind is slice and all(type(part) in (int, type(None)) for part in (leaf.start, leaf.stop, leaf.step)):
+        return kind, repr(leaf)
     if kind is MethodType:
         roots += [leaf.__self__, leaf.__func__]
         return kind
-    if isinstance(leaf, (Cell, Stateful)) or kind.__hash__ in (None, object.__hash__):
+    has_state = isinstance(leaf, (Cell, slice)) or (hasattr(leaf, "__dict__") and not isinstance(leaf, Enum))
+    if has_state or kind.__hash__ in (None, object.__hash__):
         roots.append(leaf)
         return kind
     return kind, leaf
 
 
-class Jitted(Opaque):
+class Jitted(Wrapper):
     """A function that runs as compiled code. `stats` counts its traces, compiles and eager calls."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
@@ -204,9 +206,7 @@ class Jitted(Opaque):
             for leaf in call.leaves:
                 if id(leaf) not in boxes:
                     boxes[id(leaf)] = arguments.box_leaf(leaf)
-            effects = Effects(
-                self._function, call.tree, call.structure, [boxes[id(leaf)] for leaf in call.leaves]
-            )
+            effects = Effects(self._function, call.structure, [boxes[id(leaf)] for leaf in call.leaves])
             effects.add_writes(frame.writes)
         return effects.apply(list(map(Results(call.leaves).own, effects.values)), call.tree, call.leaves)
 

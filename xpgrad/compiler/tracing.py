@@ -8,8 +8,9 @@ import numpy as np
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.compiler.sameness import Sameness, Test
 from xpgrad.core import primitives as ops
-from xpgrad.core.cells import Cell
+from xpgrad.core.cells import Cell, Stateful
 from xpgrad.core.graph import Node, Var
 from xpgrad.core.staging import Staged, Staging, StagingFrame
 from xpgrad.core.values import BOOL, Tracer, Value, check_alive, placement
@@ -83,16 +84,18 @@ class Recording(Staging):
 class RecordingFrame(StagingFrame):
     """Each cell that the function reads becomes an input of the graph."""
 
-    __slots__ = ("entering", "recording", "switches", "used")
+    __slots__ = ("entering", "plain_arrays", "recording", "switches_read", "switches_set")
 
     def __init__(self, backend: Backend | None) -> None:
         self.recording = Recording()
         super().__init__(backend, self.recording)
         self.shared.fixes_captures = True
         self.entering: dict[Cell, Staged] = {}
-        self.used: dict[int, object] = {}
-        # What each watched attribute was when first read; None if the function set it first.
-        self.switches: dict[tuple[int, str], tuple[object, object] | None] = {}
+        # By id, each object that may hold plain arrays, with a test that those are as they first were.
+        self.plain_arrays: dict[int, tuple[object, Test]] = {}
+        # (holder, value, attribute): the value that the call began with, and the last that it set.
+        self.switches_read: dict[tuple[int, str], tuple[object, object, str]] = {}
+        self.switches_set: dict[tuple[int, str], tuple[object, object, str]] = {}
 
     def inherit(self, cell: Cell) -> Value:
         if cell._born > self.id:
@@ -101,9 +104,21 @@ class RecordingFrame(StagingFrame):
             self.entering[cell] = self.recording.known_input(check_alive(cell._stored))
         return self.entering[cell]
 
-    def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
-        self.used[id(holder)] = holder
-        if attribute:
-            self.switches.setdefault(
-                (id(holder), attribute), None if written else (holder, getattr(holder, attribute))
+    def note_plain_arrays(self, holder: object) -> None:
+        if id(holder) not in self.plain_arrays:
+            is_state = isinstance(holder, Stateful)
+            sameness = Sameness(lambda _: True, contents=not is_state, only_arrays=True)
+            self.plain_arrays[id(holder)] = (
+                holder,
+                sameness.attributes(holder) if is_state else sameness.of(holder),
             )
+
+    def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
+        if not attribute:
+            self.note_plain_arrays(holder)
+            return
+        key, entry = (id(holder), attribute), (holder, getattr(holder, attribute), attribute)
+        if written:
+            self.switches_set[key] = entry
+        elif key not in self.switches_set:
+            self.switches_read.setdefault(key, entry)

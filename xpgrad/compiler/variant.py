@@ -12,11 +12,11 @@ import numpy as np
 from xpgrad.compiler.dependencies import Dependencies
 from xpgrad.compiler.effects import Effects
 from xpgrad.compiler.executables import executable_for
+from xpgrad.compiler.reach import Reach
 from xpgrad.compiler.simplify import simplify
 from xpgrad.compiler.tracing import NeedsPlainArray, RecordingFrame, fingerprint
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, backend_among
-from xpgrad.core.cells import Stateful
 from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, weak
 from xpgrad.core.operands import is_array, plain, unbox
@@ -61,6 +61,8 @@ class Variant:
         with RecordingFrame(backend_among(call.leaves)) as frame:
             recording, arguments, boxed = frame.recording, Arguments(frame, borrow=True), list(call.leaves)
             inputs = list(map(recording.known_input, values))
+            for root in call.roots[1:]:
+                frame.note_plain_arrays(root)
             for number, staged in zip(self.positions, inputs):
                 # Whether arguments overlap is asked on each call, so here none does.
                 boxed[number] = (
@@ -69,15 +71,14 @@ class Variant:
                     else arguments.box(boxed[number], staged, alone=True)
                 )
             try:
-                self.effects = effects = Effects(f, call.tree, call.structure, boxed)
+                self.effects = effects = Effects(f, call.structure, boxed)
             except (NeedsPlainArray, Exception):
                 if recording.plain_array_at is None:
                     raise
             if recording.plain_array_at is not None:
                 raise CannotCompile(
-                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). "
-                    "Use xp functions "
-                    "there; host code that must stay is what a callback is for, so keep it outside jit"
+                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). Use xp "
+                    "functions there, or move that host code, which would need a callback, outside jit"
                 )
             self._depend_on(frame, call)
             outputs = [*effects.values, *(tracer for tracer, _ in recording.guards)]
@@ -100,19 +101,21 @@ class Variant:
 
     def _depend_on(self, frame: RecordingFrame, call: Call) -> None:
         born = [cell for cell in frame.writes if cell._born > frame.id]
-        targets = [*frame.entering, *frame.writes, *frame.used.values()]
-        watched = [node for node in frame.used.values() if isinstance(node, Stateful)] + call.roots[1:]
-        switches = [(*entry, name) for (_, name), entry in frame.switches.items() if entry is not None]
-        self.dependencies = Dependencies(call.roots, targets, watched, {"_training"})
+        reach = Reach(call.roots)
+        self.dependencies = Dependencies(call.roots, reach, [*frame.entering, *frame.writes])
         # A cell made during the trace is local to each call, unless it outlives it. Then the function
         # has set something up, and the next call will take another path.
-        kept = self.dependencies.reached | Dependencies([self.effects.returned], born, (), ()).reached
+        kept = reach.found.keys() | (Reach([self.effects.returned]).found.keys() if born else set())
         lasting = {cell for cell in born if id(cell) in kept}
-        self.reusable = not lasting
+        # A plain array that Python code changed is state that only running that code can change again.
+        self.reusable = not lasting and all(same(holder) for holder, same in frame.plain_arrays.values())
+        self.effects.add_switches(frame.switches_set.values())
         self.effects.add_writes(
             {c: value for c, value in frame.writes.items() if c._born < frame.id or c in lasting}
         )
-        self.switches = [(weakref.ref(holder), name, value) for holder, value, name in switches]
+        self.switches = [
+            (weakref.ref(holder), name, value) for holder, value, name in frame.switches_read.values()
+        ]
         self.cells = [
             (weakref.ref(cell), staged.shape, cell._stored.dtype, staged.backend)
             for cell, staged in frame.entering.items()

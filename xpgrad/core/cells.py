@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import opcode
 import sys
 from collections.abc import Iterator
-from types import SimpleNamespace
+from types import FrameType, MethodType, SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +29,9 @@ from xpgrad.core.values import (
     placement,
     tick,
 )
+from xpgrad.errors import MutationError
+
+_COPY_TOP = bytes([opcode.opmap["COPY"], 1])
 
 
 def without_derivative(value: Value) -> Value:
@@ -39,14 +44,14 @@ def without_derivative(value: Value) -> Value:
 class Cell(ArrayLike):
     """A replaceable array. Inside a transform its writes are held back until the call succeeds."""
 
-    __slots__ = ("__weakref__", "_born", "_reads", "_stored")
+    __slots__ = ("__weakref__", "_born", "_stored")
     __hash__ = object.__hash__
 
     def __init__(self, value: Any) -> None:
         self._start(unshared(array_value(value)))
 
     def _start(self, value: Value) -> None:
-        self._born, self._reads = tick(), 0
+        self._born = tick()
         self._stored = self._storable(value)
         if current_frame() is not None:
             self._write(value)
@@ -55,7 +60,7 @@ class Cell(ArrayLike):
     def _beside(cls, owner: Cell, value: Value) -> Self:
         """A cell with the plain `value`, as if it had been made along with `owner`."""
         cell = object.__new__(cls)
-        cell._born, cell._reads, cell._stored = owner._born, 0, value
+        cell._born, cell._stored = owner._born, value
         return cell
 
     def _storable(self, value: Value) -> Value:
@@ -82,20 +87,12 @@ class Cell(ArrayLike):
 
     @property
     def value(self) -> Any:
-        """The current array. Neither xpgrad nor a later write to the cell changes it."""
-        self._reads += 1
-        if current_frame() is None:
-            # Users may write to the array, as in `cell.value -= step`, so it must be theirs alone.
-            if not self._is_unshared():
-                self._stored = (placement(self._read()) or NUMPY).copy(self._stored)
-            return self._stored
-        reads = self._reads
-
-        def write_through(value: Value) -> None:
-            if self._reads == reads:
-                self._write(value)
-
-        return Handle(self._read(), Origin(contiguous=True, on_write=write_through))
+        """The current array, read-only so that it never changes. `cell.value += x` assigns a new one."""
+        value, writable = self._read(), _is_augmented_assignment(sys._getframe(1))
+        if current_frame() is not None:
+            return Handle(value, Origin(contiguous=True, on_write=None if writable else refuse_write))
+        backend = placement(value) or NUMPY
+        return backend.copy(value) if writable else backend.read_only(value)
 
     @value.setter
     def value(self, new: Any) -> None:
@@ -106,13 +103,7 @@ class Cell(ArrayLike):
         else:
             value = unshared(unbox(new))
         self._check_replacement(value)
-        self._reads += 1
         self._write(value)
-
-    def _is_unshared(self) -> bool:
-        if type(self._stored) is not np.ndarray or self._stored.base is not None:
-            return False
-        return sys.getrefcount(self._stored) <= _SOLE_OWNER_COUNT
 
     def _moved(self, backend: Backend | None) -> Self:
         """A copy on `backend`; with None, where it is."""
@@ -151,13 +142,21 @@ class HostCell(Cell):
         return self._read()
 
 
-def _count_for_sole_owner() -> int:
-    probe = object.__new__(Cell)
-    probe._stored = np.empty(0)
-    return sys.getrefcount(probe._stored)
+def _is_augmented_assignment(caller: FrameType) -> bool:
+    """Whether the caller is reading for `cell.value += x`, which first copies `cell` on its stack.
+
+    An array that is read for that is stored straight back, so it may be a writable copy.
+    """
+    code, position = caller.f_code.co_code, caller.f_lasti - 2
+    while position > 0 and code[position] == opcode.EXTENDED_ARG:
+        position -= 2
+    return position >= 0 and code[position : position + 2] == _COPY_TOP
 
 
-_SOLE_OWNER_COUNT = _count_for_sole_owner()
+def refuse_write(_: Value) -> None:
+    raise MutationError(
+        "An array read from a cell is read-only. Write to the cell: cell[i] = x, or cell.value = x."
+    )
 
 
 def transfer(value: Value, backend: Backend | None) -> Value:
@@ -177,6 +176,22 @@ class Stateful:
             frame.watch(self, "")
 
 
+class Wrapper:
+    """A callable that computes what `__wrapped__` does. `type(wrapper)(f)` wraps another in the same way."""
+
+    __wrapped__: Any
+
+
+def unwrapped(node: object) -> object:
+    """The module behind a compiled module, a partial one or one of its methods; else `node`."""
+    while isinstance(node, (Wrapper, functools.partial, MethodType)):
+        if isinstance(node, MethodType):
+            node = node.__self__
+        else:
+            node = node.__wrapped__ if isinstance(node, Wrapper) else node.func
+    return node
+
+
 def children(node: object) -> Iterator[tuple[object, object]]:
     """The keyed parts of anything that can hold cells."""
     if isinstance(node, (Stateful, SimpleNamespace)):
@@ -186,12 +201,13 @@ def children(node: object) -> Iterator[tuple[object, object]]:
     elif isinstance(node, (list, tuple)):
         yield from enumerate(node)
     elif dataclasses.is_dataclass(node) and not isinstance(node, type):
-        yield from ((field.name, getattr(node, field.name)) for field in dataclasses.fields(node))
+        fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+        yield from (fields | getattr(node, "__dict__", {})).items()
 
 
 def walk(node: object, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, object]]:
     """Every cell and stateful object in `node`, once, under the first dotted path that reaches it."""
-    seen = set() if seen is None else seen
+    seen, node = set() if seen is None else seen, unwrapped(node)
     if id(node) in seen:
         return
     seen.add(id(node))

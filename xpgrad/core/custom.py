@@ -13,11 +13,12 @@ from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.aliasing import Origin
 from xpgrad.core.boundary import Results, backend_among
-from xpgrad.core.cells import Cell, without_derivative
+from xpgrad.core.cells import Cell, Stateful, without_derivative
 from xpgrad.core.custom_call import Backward, Rules, custom_call
 from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.operands import array_value, as_ints, box, is_array, unbox, unshared
+from xpgrad.core.transfer import detached
 from xpgrad.core.values import Spec, Value, spec_of
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, MutationError, ShapeError, StructureError
 
@@ -26,12 +27,16 @@ def _has_value(leaf: Any) -> bool:
     return is_array(leaf) or isinstance(leaf, Cell)
 
 
+def _stopped(leaf: Any) -> Any:
+    if isinstance(leaf, Stateful):
+        return detached(leaf)
+    return box(without_derivative(unshared(unbox(leaf)))) if _has_value(leaf) else leaf
+
+
 def stop_gradient(tree: Any) -> Any:
-    """`tree` with the same values and no derivative."""
+    """`tree` with the same values and no derivative. A module becomes a copy that shares its buffers."""
     leaves, structure = trees.flatten(tree)
-    return structure.unflatten(
-        box(without_derivative(unshared(unbox(leaf)))) if _has_value(leaf) else leaf for leaf in leaves
-    )
+    return structure.unflatten(map(_stopped, leaves))
 
 
 def _refuse_write(_: Value) -> None:

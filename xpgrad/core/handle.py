@@ -96,11 +96,7 @@ class ArrayLike(TakesOperators):
 
     def _as_plain_operand(self) -> Value:
         value = concrete(self._read(), np.ndarray)
-        if (backend := placement(value) or NUMPY) is not NUMPY:
-            return backend.copy(value)
-        view = np.asarray(value).view()
-        view.flags.writeable = False
-        return view
+        return (placement(value) or NUMPY).read_only(value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(self._as_plain_operand(), dtype=dtype, copy=copy)
@@ -184,6 +180,21 @@ class Handle(ArrayLike):
     def __class__(self) -> type:
         # So that `isinstance(rate, float)` takes the same path once `jit` has made `rate` an input.
         return _python_type(self.dtype) if type(self._link) is Weak else Handle
+
+    def _shown(self) -> Any:
+        # Text made from a number may decide what the function does, so under `jit` it needs a guard.
+        value = self._described()
+        if type(self._link) is Weak and (not isinstance(value, Tracer) or value.trace.outermost):
+            return self.item()
+        return super()._shown()
+
+    def __hash__(self) -> int:
+        if type(self._link) is not Weak:
+            raise ArgumentTypeError("An array cannot be a key or a member of a set.")
+        return hash(self.item())
+
+    def is_integer(self) -> bool:
+        return float(self).is_integer()
 
 
 def _python_type(dtype: DType) -> type:

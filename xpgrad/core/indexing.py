@@ -193,14 +193,18 @@ def read(value: Value, key: Any) -> Value:
     return selection(items, tuple(value.shape), backend).read(value)
 
 
+def _is_not_a_scalar(item: Any) -> bool:
+    return isinstance(item, np.ndarray) or (type(item) is Handle and not aliasing.is_scalar(item))
+
+
 def getitem(handle: Handle, key: Any) -> Handle:
     value = unbox(handle)
     given, items, backend = _parse(key, value)
     step = selection(items, tuple(value.shape), backend)
     if not step.shape and not any(item is Ellipsis for item in items):
         return Handle(step.read(value))
-    # A 0-d integer handle stands for a NumPy scalar, which indexes as an int does.
-    copies = any(isinstance(item, np.ndarray) for item in given) or any(
+    # An integer scalar indexes as an int does; a 0-d array does not.
+    copies = any(map(_is_not_a_scalar, given)) or any(
         _is_index_array(item) and (item.shape or dtype_of(item) == BOOL) for item in items
     )
     if not copies:

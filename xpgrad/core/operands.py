@@ -47,6 +47,15 @@ def is_array(x: object) -> bool:
     return type(x) is Handle or type(x) in HOST_SCALARS or is_plain_array(x)
 
 
+def refuse_foreign_array(x: object) -> None:
+    """Another library's array would otherwise pass for a constant."""
+    if hasattr(type(x), "__dlpack__") and not isinstance(x, ArrayLike) and not is_plain_array(x):
+        raise ArgumentTypeError(
+            f"{type(x).__module__}.{type(x).__name__} is not an array of any registered backend. "
+            "Convert it with np.from_dlpack, or add its library with xg.register_backend."
+        )
+
+
 def plain(array: Any) -> Value:
     """A backend's array as a value: NumPy's come in forms that the others do not."""
     if not isinstance(array, np.ndarray):
@@ -128,6 +137,7 @@ def unbox(x: Any) -> Value:
         return host_scalar(python_scalar(x))
     if isinstance(x, (list, tuple, range)):
         return from_sequence(x, None, None)
+    refuse_foreign_array(x)
     raise ArgumentTypeError(f"Expected an array or a number, got {type(x).__name__}.")
 
 

@@ -18,6 +18,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.cells import HostCell, Stateful
 from xpgrad.core.frames import ambient_backend
 from xpgrad.core.operands import as_dtype, as_shape, box_new, cast
+from xpgrad.core.rules import broadcast_shapes
 from xpgrad.core.values import Shape, Value
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
@@ -74,6 +75,11 @@ def _float_dtype(dtype: Any) -> DType:
     return chosen
 
 
+def _covering(shape: Any, *parameters: Value) -> Shape:
+    """Each element gets its own draw, also along axes that only the parameters have."""
+    return broadcast_shapes("A draw", as_shape(shape), *[tuple(parameter.shape) for parameter in parameters])
+
+
 def _key(seed: int) -> Value:
     if not hasattr(seed, "__index__") or not 0 <= operator.index(seed) < 2**64:
         raise ArgumentValueError(f"A seed is an integer from 0 to 2**64 - 1, not {seed!r}.")
@@ -103,8 +109,8 @@ class Generator(Stateful):
         return ops.slice_axis(both, 0, 0), ops.slice_axis(both, 0, 1)
 
     def _events(self, shape: Shape, probability: float, backend: Backend | None = None) -> Value:
-        if not 0 <= probability <= 1:
-            raise ArgumentValueError(f"A probability lies between 0 and 1; got {probability}.")
+        if getattr(probability, "shape", ()) or not 0 <= probability <= 1:
+            raise ArgumentValueError(f"A probability is one number between 0 and 1; got {probability}.")
         return ops.less(
             ops.shift_right(self._blocks(shape, backend), 11), math.ceil(float(probability) * 2**53)
         )
@@ -121,14 +127,14 @@ class Generator(Stateful):
         """`low + (high - low) * u`, with `u` uniform on [0, 1)."""
         dtype = _float_dtype(dtype)
         low, high = cast(low, dtype), cast(high, dtype)
-        unit = _unit(self._blocks(as_shape(shape)), dtype)
+        unit = _unit(self._blocks(_covering(shape, low, high)), dtype)
         return box_new(ops.add(ops.multiply(unit, ops.subtract(high, low)), low))
 
     def normal(self, shape: Any = (), *, mean: Any = 0.0, std: Any = 1.0, dtype: Any = None) -> Any:
         """Gaussian, by the Box-Muller transform."""
         dtype, working = _float_dtype(dtype), ambient_backend().default_dtype("f")
         mean, std = cast(mean, dtype), cast(std, dtype)
-        reach, turn = (_unit(blocks, working) for blocks in self._pairs(as_shape(shape)))
+        reach, turn = (_unit(blocks, working) for blocks in self._pairs(_covering(shape, mean, std)))
         radius = ops.sqrt(ops.multiply(ops.log(ops.subtract(1, reach)), -2))
         standard = ops.convert(ops.multiply(radius, ops.cos(ops.multiply(turn, math.tau))), dtype)
         return box_new(ops.add(ops.multiply(standard, std), mean))
@@ -149,7 +155,7 @@ class Generator(Stateful):
 
     def permutation(self, n: int) -> Any:
         """The integers below `n`, in the order of their blocks."""
-        keys = self._blocks(as_shape((n,)))
+        keys = self._blocks(as_shape(operator.index(n)))
         return box_new(ops.argsort(keys, axis=0, dtype=ambient_backend().default_dtype("i")))
 
 

@@ -50,8 +50,6 @@ class Staging(Trace):
     __slots__ = ("captured", "nodes")
     label = "the body of a loop"
     remedy = "Choose between values with xp.where, and index with arrays rather than slices."
-    # Whether the graph is final. A loop body may yet be differentiated or batched.
-    outermost = False
 
     def __init__(self) -> None:
         super().__init__()

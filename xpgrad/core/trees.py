@@ -18,6 +18,7 @@ from xpgrad.errors import StructureError
 Structure: TypeAlias = Any
 
 _NAMESPACE = "xpgrad"
+_PLAIN = {bool, int, float, complex, str}
 _lock = threading.Lock()
 _leaf_types: set[type] = {np.ndarray}
 _registered: set[type] = set()
@@ -36,23 +37,25 @@ def _optree() -> Any:
 
 
 def _register_dataclass(kind: type) -> None:
-    names = tuple(field.name for field in dataclasses.fields(kind))
+    fields = tuple(field.name for field in dataclasses.fields(kind))
 
-    def rebuild(_: None, parts: Iterable[Any]) -> Any:
+    def take_apart(node: Any) -> tuple[list[Any], Any, Any]:
+        # An attribute that is no field is kept too: as structure if it is a plain value, else as a part.
+        extra = {name: value for name, value in getattr(node, "__dict__", {}).items() if name not in fields}
+        fixed = tuple((name, type(value), value) for name, value in extra.items() if type(value) in _PLAIN)
+        names = (*fields, *(name for name, value in extra.items() if type(value) not in _PLAIN))
+        return [getattr(node, name) for name in names], (names, fixed), names
+
+    def rebuild(layout: Any, parts: Iterable[Any]) -> Any:
         # `__init__` and `__post_init__` may check or convert what they are given.
         node: Any = object.__new__(kind)
-        for name, part in zip(names, parts):
+        for name, part in [*zip(layout[0], parts), *((name, value) for name, _, value in layout[1])]:
             object.__setattr__(node, name, part)
         return node
 
     with _lock:
         if kind not in _registered:
-            _optree().register_pytree_node(
-                kind,
-                lambda node: ([getattr(node, name) for name in names], None, names),
-                rebuild,
-                namespace=_NAMESPACE,
-            )
+            _optree().register_pytree_node(kind, take_apart, rebuild, namespace=_NAMESPACE)
             _registered.add(kind)
 
 
@@ -88,7 +91,7 @@ def spread_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:
 
     An entry may be None, and covers a whole subtree.
     """
-    if prefix is None or type(prefix) is int:
+    if prefix is None or isinstance(prefix, (int, np.integer)):
         return [prefix] * structure.num_leaves
     level = structure.one_level()
     if level is None:

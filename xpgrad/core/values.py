@@ -50,6 +50,8 @@ class Trace:
     # What to do instead of converting one of its values to a plain one.
     remedy = ""
     differentiates = False
+    # Whether it is `jit`'s: its graph is final, and its values are known.
+    outermost = False
 
     def __init__(self) -> None:
         self.id = tick()
@@ -177,6 +179,12 @@ def check_alive(value: Value) -> Value:
     if isinstance(value, Tracer) and not value.trace.alive:
         raise value.trace.leak()
     return value
+
+
+def has_derivative(value: Value) -> bool:
+    while isinstance(value, Tracer) and not value.trace.differentiates:
+        value = getattr(value, "primal", None)
+    return isinstance(value, Tracer)
 
 
 def peel(value: Value, since: int) -> Value:

@@ -119,7 +119,8 @@ def cross_entropy(input: Any, target: Any, *, ignore_index: int = -100, reductio
     labels = ops.convert(labels, (placement(logits) or NUMPY).default_dtype("i"))
     counted, integer = ops.not_equal(labels, ignore_index), dtype_of(labels).type
     # A negative class is out of range here, not one counted from the end.
-    classes = ops.where(counted, ops.where(ops.less(labels, 0), integer(shape[axis]), labels), integer(0))
+    beyond = ops.where(ops.less(labels, 0), ops.subtract(labels, shape[axis]), labels)
+    classes = ops.where(counted, beyond, integer(0))
     picked = xp.take_along_axis(
         logs, Handle(ops.reshaped(classes, ops.reduced_shape(shape, (axis,)))), axis=axis
     )

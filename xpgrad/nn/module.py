@@ -8,7 +8,9 @@ from typing import Any, Self
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.cells import Cell, Stateful, backend_of_state, walk
 from xpgrad.core.frames import current_frame, following
-from xpgrad.core.values import Value, dtype_of, is_inexact, join, placement
+from xpgrad.core.handle import Handle
+from xpgrad.core.operands import is_array, unbox
+from xpgrad.core.values import Tracer, Value, dtype_of, is_inexact, join, placement
 from xpgrad.errors import ArgumentTypeError, ShapeError, UnsupportedError
 
 
@@ -78,10 +80,29 @@ class Module(Stateful):
         vars(module)["_training"] = True
         return module
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if not isinstance(old, Cell) or not (is_array(value) or isinstance(value, (int, float))):
+            super().__setattr__(name, value)
+        elif isinstance(old, Parameter):
+            raise ArgumentTypeError(
+                f"{name!r} is a Parameter, and a plain array in its place would no longer be trained. "
+                f"Assign to {name}.value, or wrap the array in nn.Parameter."
+            )
+        else:
+            old.value = value
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current_frame() is None and any(
+            type(arg) is Handle and isinstance(unbox(arg), Tracer) for arg in args
+        ):
+            raise UnsupportedError(
+                "A module was called in a thread that does not see the running transform, so its parameters "
+                "would get no derivative. Run the thread's work through contextvars.copy_context().run."
+            )
         self._note_use()
         with following(backend_of_state(self)):
             return self.forward(*args, **kwargs)

@@ -15,8 +15,8 @@ from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.operands import cast
 from xpgrad.core.parameters import ParameterTree
-from xpgrad.core.values import Value, dtype_of, placement
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from xpgrad.core.values import Value, dtype_of, has_derivative, placement
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, UnsupportedError
 
 __all__ = ["Adam"]
 
@@ -28,6 +28,15 @@ def _require(name: str, number: float, below: float = math.inf) -> float:
         bound = "" if below == math.inf else f" and below {below}"
         raise ArgumentValueError(f"{name} must be a number that is at least 0{bound}; got {number!r}.")
     return float(number)
+
+
+def _without_derivative(value: Value, what: str) -> Value:
+    if has_derivative(value):
+        raise UnsupportedError(
+            f"An optimiser keeps its {what} in cells, which carry no derivative, so differentiating through "
+            "it would be wrong. Write the update with xp and carry its state, or use xg.stop_gradient."
+        )
+    return value
 
 
 class _Optimizer(Stateful):
@@ -45,7 +54,7 @@ class _Optimizer(Stateful):
     @lr.setter
     def lr(self, rate: Any) -> None:
         if type(rate) is Handle and (is_weak(rate) or not rate.shape):
-            self._lr._write(cast(rate, _FLOAT64))
+            self._lr._write(_without_derivative(cast(rate, _FLOAT64), "learning rate"))
         else:
             self._lr._write(np.float64(_require("lr", float(rate) if hasattr(rate, "shape") else rate)))
 
@@ -100,7 +109,7 @@ class _Optimizer(Stateful):
                     "Use one optimiser for each model."
                 )
             new, new_state = self._step(parameter, gradient, state)
-            writes |= {state[name]: value for name, value in new_state.items()}
+            writes |= {state[name]: _without_derivative(value, "state") for name, value in new_state.items()}
             if isinstance(slot.source, Cell):
                 writes[slot.source] = new
             else:

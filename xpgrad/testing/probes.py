@@ -10,7 +10,7 @@ import numpy as np
 from xpgrad.ad import completion
 from xpgrad.ad.engine import Arrays, FlatFunction
 from xpgrad.ad.engines import TapeEngine, handles, values_of
-from xpgrad.ad.finite_diff import Differences, FiniteDiffEngine
+from xpgrad.ad.finite_diff import Differences, FiniteDiffEngine, widened
 from xpgrad.ad.flattening import FlatCall
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
@@ -23,6 +23,7 @@ Host = np.ndarray[Any, Any]
 # directions.
 _MOST_UNIT_DIRECTIONS = 64
 _RANDOM_DIRECTIONS = 3
+_LOSS_WEIGHT = -0.75
 
 
 def to_host(arrays: Sequence[Any]) -> list[Host]:
@@ -74,16 +75,21 @@ class Reference(NamedTuple):
     probes: Host
     errors: Host
     sizes: Host
-    value_size: float
+
+
+class Measurement(NamedTuple):
+    probes: Host
+    values: list[Host]
 
 
 class Probes:
     def __init__(self, primals: Sequence[Host], outputs: Sequence[Host], names: Sequence[str]) -> None:
         rng = np.random.default_rng(0)
-        self.count = len(primals)
-        # For a loss the probes are then the derivatives themselves, which is what a report should show.
+        # Never 1, which would hide a rule that ignores its cotangent.
         is_loss = len(outputs) == 1 and not outputs[0].shape and outputs[0].dtype.kind == "f"
-        self.weights = [np.ones(())] if is_loss else [_random_like(rng, out) for out in outputs]
+        self.weights = [np.array(_LOSS_WEIGHT)] if is_loss else [_random_like(rng, out) for out in outputs]
+        # Dividing a probe by this gives what a report should show: for a loss, the derivative itself.
+        self.unit = _LOSS_WEIGHT if is_loss else 1.0
         self.lowering = [_random_like(rng, primal) for primal in primals]
         self.directions: list[Direction] = []
         few = sum(primal.size for primal in primals) <= _MOST_UNIT_DIRECTIONS
@@ -100,10 +106,8 @@ class Probes:
                     vector[index] = unit
                     self.directions.append(Direction(slot, vector, f"{name}{list(index) or ''}{part}"))
 
-    def _tangents(self, direction: Direction, call: FlatCall) -> Arrays:
-        return _beside(
-            [direction.vector if n == direction.slot else None for n in range(self.count)], call.primals
-        )
+    def _tangents(self, direction: Direction, point: Sequence[Value]) -> Arrays:
+        return _beside([direction.vector if n == direction.slot else None for n in range(len(point))], point)
 
     def _derivative(self, engine: Any, f: FlatFunction) -> FlatFunction:
         return lambda *xs: completion.jvp(engine, f, xs, _beside(self.lowering, values_of(xs)))[1]
@@ -123,36 +127,30 @@ class Probes:
             differences = Differences(self._of_order(TapeEngine(), call, order), handles(call.primals))
             rows = []
             for direction in self.directions:
-                estimates = differences.along(self._tangents(direction, call))
-                slopes, errors = (
-                    to_host(handles([estimate[part] for estimate in estimates])) for part in (0, 1)
-                )
-                rows.append(
-                    (
-                        _inner(self.weights, slopes),
-                        _magnitude(self.weights, errors),
-                        _magnitude(self.weights, slopes),
-                    )
-                )
-            probes, errors_found, sizes = np.array(rows).reshape(-1, 3).T
-            return Reference(
-                probes, errors_found, sizes, _magnitude(self.weights, to_host(handles(differences.outputs)))
-            )
+                tangents = self._tangents(direction, call.primals)
+                slopes, errors = (to_host(handles(part)) for part in zip(*differences.along(tangents)))
+                # Other steps meet other rounding, which shows what cancellation inside `f` has cost.
+                again = to_host(handles([e.slope for e in differences.along(tangents, stretch=0.61)]))
+                probe = _inner(self.weights, slopes)
+                error = _magnitude(self.weights, errors) + abs(probe - _inner(self.weights, again))
+                rows.append((probe, error, _magnitude(self.weights, slopes)))
+        return Reference(*np.array(rows).reshape(-1, 3).T)
 
-    def measure(self, engine: Any, call: FlatCall, order: int) -> Host:
-        """The probes, by the engine's own mode."""
-        f, primals = self._of_order(engine, call, order), handles(call.primals)
+    def measure(self, engine: Any, call: FlatCall, order: int, *, widen: bool = False) -> Measurement:
+        """The probes by the engine's own mode, and the values that it gave. `widen` runs it in float64."""
+        f = self._of_order(engine, call, order)
         with call.frame():
+            point = list(map(widened, call.primals)) if widen else call.primals
             if not hasattr(engine, "vjp"):
-                pushed = (
-                    engine.jvp(f, primals, self._tangents(direction, call))[1]
-                    for direction in self.directions
-                )
-                return np.array([_inner(self.weights, to_host(tangents)) for tangents in pushed])
-            outputs, pullback = engine.vjp(f, primals)
+                pushed = [engine.jvp(f, handles(point), self._tangents(d, point)) for d in self.directions]
+                probes = [_inner(self.weights, to_host(tangents)) for _, tangents in pushed]
+                return Measurement(np.array(probes), to_host(pushed[0][0]))
+            outputs, pullback = engine.vjp(f, handles(point))
             gradients = to_host(pullback(_beside(self.weights, values_of(outputs))))
-        if [gradient.shape for gradient in gradients] != [tuple(primal.shape) for primal in call.primals]:
+            values = to_host(outputs)
+        if [gradient.shape for gradient in gradients] != [tuple(primal.shape) for primal in point]:
             raise ShapeError("The engine's gradients do not have the shapes of the arguments.")
-        return np.array(
-            [_inner([d.vector[d.vector != 0]], [gradients[d.slot][d.vector != 0]]) for d in self.directions]
-        )
+        probes = [
+            _inner([d.vector[d.vector != 0]], [gradients[d.slot][d.vector != 0]]) for d in self.directions
+        ]
+        return Measurement(np.array(probes), values)

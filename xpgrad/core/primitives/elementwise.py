@@ -63,10 +63,7 @@ def convert(x: Value, dtype: DType) -> Value:
 
 
 def _where(backend: Backend, condition: Value, x: Value, y: Value) -> Value:
-    if backend.name == "dpnp":
-        # In its default order, dpnp 0.20 leaves the result partly unwritten when operands are reversed views.
-        return backend.xp.where(condition, x, y, order="C")
-    chosen = backend.xp.where(condition, x, y)
+    chosen = backend.where(condition, x, y)
     # A result made from host scalars must be one too.
     return chosen[()] if type(chosen) is np.ndarray and not chosen.shape else chosen
 

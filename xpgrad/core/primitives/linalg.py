@@ -33,7 +33,7 @@ def matrix_product(x: Value, y: Value) -> Value:
 
 matmul: Smooth = Smooth(
     "matmul",
-    impl=lambda backend, x, y: backend.xp.matmul(x, y),
+    impl=lambda backend, x, y: backend.matmul(x, y),
     shape=_product_shape,
     batch=lambda args, batched, size: matrix_product(*align_batched(args, batched)),
     push=[lambda t, y: matmul(t, y), lambda t, x: matmul(x, t)],

@@ -64,7 +64,8 @@ def _lifted(source: Any, value: Value) -> Any:
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
     """An array, or inside a transform a handle.
 
-    An array stays on its own backend unless `device` is given.
+    A plain NumPy array is host data, as a list is, and goes where new arrays go. A handle, or another
+    library's array, stays where it is unless `device` is given.
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, (list, tuple, range)):
@@ -74,7 +75,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
         backend = backend_for(device)
         return box_new(place_number(value, backend) if wanted is None else ops.spread(value, (), backend))
     here = placement(value) or NUMPY
-    target = backend_for(device, here)
+    target = backend_for(device, None if isinstance(obj, np.ndarray) else here)
     same = target is here and dtype_of(value) == as_dtype(obj.dtype)
     if copy is False and not same:
         raise ArgumentValueError("This conversion needs a copy, which copy=False forbids.")
@@ -91,6 +92,8 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if type(x) in HOST_SCALARS or (type(x) is Handle and aliasing.is_scalar(x)):
         value = cast(x, as_dtype(dtype))
         return Handle(value) if type(x) is Handle else value
+    if device is None and isinstance(x, np.ndarray):
+        device = NUMPY
     return asarray(x, dtype=dtype, device=device, copy=copy or None)
 
 

@@ -6,10 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import aliasing, indexing, rules
 from xpgrad.core import primitives as ops
-from xpgrad.core.cells import Cell
+from xpgrad.core.cells import Cell, refuse_write
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import Handle, is_weak
 from xpgrad.core.operands import (
@@ -25,13 +27,9 @@ from xpgrad.core.operands import (
     unbox,
     unshared,
 )
-from xpgrad.core.values import HOST_SCALARS, Shape, Value, dtype_of, placement
+from xpgrad.core.values import Shape, Value, dtype_of, placement
 from xpgrad.core.xp.creation import asarray
-from xpgrad.errors import ArgumentValueError, IndexingError, MutationError, ShapeError
-
-
-def _refuse_write(_: Value) -> None:
-    raise MutationError("A view of a cell is read-only. Write to the cell itself, or to its .value.")
+from xpgrad.errors import ArgumentValueError, IndexingError, ShapeError
 
 
 def viewable(x: Any) -> Any:
@@ -39,12 +37,10 @@ def viewable(x: Any) -> Any:
     if isinstance(x, Cell):
         if current_frame() is None:
             return unshared(x._read())
-        return Handle(x._read(), aliasing.Origin(contiguous=True, on_write=_refuse_write))
-    return (
-        x
-        if type(x) is Handle and not is_weak(x)
-        else asarray(x, device=NUMPY if type(x) in HOST_SCALARS else None)
-    )
+        return Handle(x._read(), aliasing.Origin(contiguous=True, on_write=refuse_write))
+    if type(x) is Handle and not is_weak(x):
+        return x
+    return asarray(x, device=NUMPY if isinstance(x, (np.ndarray, np.generic)) else None)
 
 
 def _view(x: Any, step: aliasing.Step) -> Any:

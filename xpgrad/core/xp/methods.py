@@ -215,4 +215,3 @@ def install() -> None:
         setattr(ArrayLike, name, member)
     for name in ("__copy__", "__deepcopy__"):
         setattr(Handle, name, lambda self, *memo: self.copy())
-    Handle.__hash__ = None  # type: ignore[assignment]

@@ -1,0 +1,160 @@
+"""What a function reaches through closures, globals, attributes and containers, and the names it uses."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpgrad.core.cells import Cell, Stateful, Wrapper
+from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS
+
+# The search stops after this many objects, and this many items of one container.
+_MOST_OBJECTS = 50_000
+_MOST_ITEMS = 10_000
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "xpgrad"}
+# Code that uses one of these may read any attribute.
+_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+# Special methods run unnamed, but a traced function has no use for these.
+_SETTING_UP = {
+    "__init__",
+    "__post_init__",
+    "__new__",
+    "__repr__",
+    "__str__",
+    "__eq__",
+    "__dataclass_fields__",
+}
+
+ATOMS = PYTHON_SCALARS | HOST_SCALARS | {str, bytes, type(None), range}
+
+Getter = Callable[[Any, Any], Any]
+
+
+class Link(NamedTuple):
+    """`getter(holder, key)` was `child`. `holder` is an id."""
+
+    holder: int
+    getter: Getter
+    key: Any
+    child: Any
+
+    @property
+    def is_variable(self) -> bool:
+        return self.getter in (_closed_over, _global)
+
+
+def _closed_over(function: FunctionType, position: int) -> Any:
+    return function.__closure__[position].cell_contents  # type: ignore[index]
+
+
+def _global(function: FunctionType, name: str) -> Any:
+    return function.__globals__[name]
+
+
+def own_attribute(holder: object, name: str) -> Any:
+    return vars(holder)[name]
+
+
+def _class_of(holder: object, position: int) -> type:
+    return type(holder).__mro__[position]
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(*inner)
+
+
+def is_users(module: object) -> bool:
+    return str(module).partition(".")[0] not in _LIBRARIES or module == "__main__"
+
+
+def slot_names(kind: type) -> list[str]:
+    members = [vars(base).items() for base in kind.__mro__ if is_users(base.__module__)]
+    return [name for name, member in itertools.chain(*members) if type(member) is MemberDescriptorType]
+
+
+class Reach:
+    """`found` has every object by id, and `links` every way from one to another, in the order of a search."""
+
+    def __init__(self, roots: Sequence[object]) -> None:
+        self.found = {id(root): root for root in roots}
+        self.links: list[Link] = []
+        self._names = {"forward"}
+        self._reflects = False
+        # Classes and Python modules, with the members that no code has named yet.
+        self._unnamed: list[tuple[object, set[str]]] = []
+        self._pending = deque(roots)
+        while self._pending and len(self.found) < _MOST_OBJECTS:
+            node = self._pending.popleft()
+            self._follow(node, list(self._keys(node)))
+            if not self._pending:
+                for holder, members in self._unnamed:
+                    named = sorted(filter(self.may_read, members))
+                    members.difference_update(named)
+                    self._follow(holder, [(own_attribute, name) for name in named])
+
+    def may_read(self, name: str) -> bool:
+        """Whether the code that was found could read an attribute of this name."""
+        return name in self._names or self._reflects or (name.startswith("__") and name not in _SETTING_UP)
+
+    def leading_to(self, targets: Collection[int]) -> set[int]:
+        holders = defaultdict(list)
+        for link in self.links:
+            holders[id(link.child)].append(link.holder)
+        relevant, pending = set(targets), list(targets)
+        while pending:
+            for holder in holders[pending.pop()]:
+                if holder not in relevant:
+                    relevant.add(holder)
+                    pending.append(holder)
+        return relevant
+
+    def _follow(self, node: object, keys: Sequence[tuple[Getter, Any]]) -> None:
+        for getter, key in keys:
+            try:
+                link = Link(id(node), getter, key, child := getter(node, key))
+            except (AttributeError, LookupError, ValueError):
+                continue
+            if child is None and link.is_variable:
+                self.links.append(link)
+            elif type(child) not in ATOMS and not isinstance(child, np.ndarray):
+                self.links.append(link)
+                if id(child) not in self.found:
+                    self.found[id(child)] = child
+                    self._pending.append(child)
+
+    def _keys(self, node: Any) -> Iterator[tuple[Getter, Any]]:
+        if isinstance(node, Wrapper):
+            yield getattr, "__wrapped__"
+        elif isinstance(node, FunctionType):
+            self._names |= (names := _names_in(node.__code__))
+            yield from ((_closed_over, position) for position in range(len(node.__closure__ or ())))
+            yield from ((getattr, name) for name in ("__defaults__", "__kwdefaults__"))
+            if is_users(node.__globals__.get("__name__")):
+                self._reflects |= not names.isdisjoint(_REFLECTION)
+                yield from ((_global, name) for name in sorted(names))
+        elif isinstance(node, (MethodType, functools.partial, property, staticmethod, classmethod)):
+            yield from (
+                (getattr, name) for name in ("__self__", "__func__", "func", "args", "keywords", "fget")
+            )
+        elif isinstance(node, ModuleType):
+            if is_users(node.__name__):
+                self._unnamed.append((node, {name for name in vars(node) if not name.startswith("__")}))
+        elif isinstance(node, type):
+            if is_users(node.__module__) or issubclass(node, Stateful):
+                self._unnamed.append((node, set(vars(node))))
+        elif not isinstance(node, Cell):
+            if isinstance(node, (dict, list, tuple, deque)):
+                keys = node if isinstance(node, dict) else range(len(node))
+                yield from ((operator.getitem, key) for key in itertools.islice(keys, _MOST_ITEMS))
+            yield from ((own_attribute, name) for name in getattr(node, "__dict__", ()))
+            yield from ((getattr, name) for name in slot_names(type(node)))
+            yield from ((_class_of, position) for position in range(len(type(node).__mro__) - 1))
