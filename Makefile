@@ -1,12 +1,16 @@
-# Each target builds its own virtual environment, and builds it again when pyproject.toml changes.
+# Each target builds a virtual environment named after its extras, and again when pyproject.toml changes.
 PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+COMMA := ,
 
 .PHONY: demo test lint bench clean
 .PRECIOUS: .venv-%/installed
 
-demo: .venv-demo/installed
-	.venv-demo/$(BIN)/xpgrad demo $(ARGS)
+# dpnp is 3 GB, so the demo installs it only when asked to train there.
+DEMO := .venv-demo$(if $(findstring dpnp,$(ARGS) $(XPGRAD_BACKEND)),+dpnp)
+
+demo: $(DEMO)/installed
+	$(DEMO)/$(BIN)/xpgrad demo $(ARGS)
 
 test: .venv-test/installed
 	.venv-test/$(BIN)/python -m pytest -n auto $(ARGS)
@@ -22,7 +26,7 @@ bench: .venv-bench/installed
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	.venv-$*/$(BIN)/python -m pip install --quiet --editable ".[$(subst +,$(COMMA),$*)]"
 	touch $@
 
 clean:
