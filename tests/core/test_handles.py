@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xpgrad as xg
-from tests.helpers import assert_close, compiled
+from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 from xpgrad.errors import ConversionError, LeakedHandleError
 
@@ -204,3 +204,19 @@ def test_asarray_alone_takes_a_plain_numpy_array_to_the_backend_in_use(other_bac
             xp.flip(X),
         ):
             assert type(result) is np.ndarray
+
+
+def test_exit_is_clean_while_a_daemon_thread_flattens_trees():
+    code = """
+        import threading
+        from xpgrad.core import trees
+        running = threading.Event()
+
+        def forever():
+            while trees.flatten(((1.0,), {})):
+                running.set()
+
+        threading.Thread(target=forever, daemon=True).start()
+        print(running.wait())
+    """
+    assert run_python(code) == "True\n"

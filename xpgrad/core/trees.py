@@ -6,6 +6,7 @@ import atexit
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -22,6 +23,8 @@ _PLAIN = {bool, int, float, complex, str}
 _lock = threading.Lock()
 _leaf_types: set[type] = {np.ndarray}
 _registered: set[type] = set()
+_exiting = False
+_SECONDS_TO_LEAVE = 0.05
 
 
 @functools.cache
@@ -33,7 +36,16 @@ def _optree() -> Any:
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
     ordered.__enter__()
     atexit.register(ordered.__exit__, None, None, None)
+    atexit.register(_turn_daemons_away)
     return optree
+
+
+def _turn_daemons_away() -> None:
+    """optree drops the GIL as it flattens. Python ends a daemon thread there at exit, and C++ then aborts."""
+    global _exiting
+    _exiting = True
+    if threading.active_count() > 1:
+        time.sleep(_SECONDS_TO_LEAVE)
 
 
 def _register_dataclass(kind: type) -> None:
@@ -60,6 +72,8 @@ def _register_dataclass(kind: type) -> None:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    if _exiting and threading.current_thread().daemon:
+        raise SystemExit
     leaves, structure = _optree().tree_flatten(tree, namespace=_NAMESPACE)
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
