@@ -14,14 +14,15 @@ from xpgrad.core.random import seed
 from xpgrad.core.scan import scan
 from xpgrad.core.transfer import backend_of, to
 from xpgrad.core.vmap import vmap
-from xpgrad.core.xp.manipulation import segment_sum
 from xpgrad.errors import EagerFallbackWarning, XpgradError
 
 if TYPE_CHECKING:
-    from xpgrad import nn
+    from xpgrad import linalg, nn, sparse, special
     from xpgrad.ad.engine import Engine, register_engine
     from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
     from xpgrad.compiler.jit import jit
+    from xpgrad.core.extras.einsum import einsum
+    from xpgrad.core.extras.segments import segment_max, segment_mean, segment_sum
     from xpgrad.testing import check_grads
 
 __version__ = "0.1.0"
@@ -35,18 +36,24 @@ __all__ = [
     "backend_of",
     "check_grads",
     "custom_vjp",
+    "einsum",
     "get_backend",
     "grad",
     "jit",
     "jvp",
+    "linalg",
     "nn",
     "random",
     "register_backend",
     "register_engine",
     "scan",
     "seed",
+    "segment_max",
+    "segment_mean",
     "segment_sum",
     "set_backend",
+    "sparse",
+    "special",
     "stop_gradient",
     "synchronize",
     "to",
@@ -57,14 +64,18 @@ __all__ = [
     "xp",
 ]
 
-sys.modules.update({"xpgrad.xp": xp, "xpgrad.xp.linalg": xp.linalg, "xpgrad.random": random})
+sys.modules.update(
+    {"xpgrad.xp": xp, "xpgrad.xp.fft": xp.fft, "xpgrad.xp.linalg": xp.linalg, "xpgrad.random": random}
+)
 opencl_loader.register_from_prefix()
 
 
-# The layers above `core` load when first named, so a program pays only for those that it uses.
-_ABOVE_CORE = {
+# These load when first named, so a program pays only for those that it uses.
+_LAZY = {
     **dict.fromkeys(["Engine", "register_engine"], "ad.engine"),
     **dict.fromkeys(["grad", "jvp", "value_and_grad", "vjp"], "ad.operators"),
+    **dict.fromkeys(["segment_max", "segment_mean", "segment_sum"], "core.extras.segments"),
+    "einsum": "core.extras.einsum",
     "jit": "compiler.jit",
     "check_grads": "testing",
 }
@@ -72,11 +83,11 @@ _ABOVE_CORE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("nn", "testing"):
+        if name in ("linalg", "nn", "numpy", "sparse", "special", "testing"):
             return importlib.import_module(f"xpgrad.{name}")
-        if name not in _ABOVE_CORE:
+        if name not in _LAZY:
             raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")
-        found = globals()[name] = getattr(importlib.import_module(f"xpgrad.{_ABOVE_CORE[name]}"), name)
+        found = globals()[name] = getattr(importlib.import_module(f"xpgrad.{_LAZY[name]}"), name)
         return found
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,9 @@ class Backend:
     `Backend(name, namespace)` is a complete adapter for a conforming library. A subclass overrides
     the methods that its library does better, or differently from the standard.
     """
+
+    # The package that has SciPy's functions for this library's arrays, if one does.
+    scipy_package: str | None = None
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
         self.name = name.lower()
@@ -44,6 +48,10 @@ class Backend:
     @cached_property
     def array_type(self) -> type:
         return type(self.xp.asarray(0))
+
+    def scipy(self, module: str) -> Any:
+        """This library's counterpart of a SciPy module such as "sparse.linalg", or None."""
+        return None if self.scipy_package is None else _optional_module(f"{self.scipy_package}.{module}")
 
     # Devices
 
@@ -167,6 +175,14 @@ class Backend:
     def last_writer(self, ids: Array, size: int) -> Array:
         """For each of `size` positions, the last `k` with `ids[k]` equal to it, or -1."""
         return scatter.last_writer(self.xp, ids, size)
+
+
+@cache
+def _optional_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
 
 
 _DEFAULTS: dict[str, tuple[DType, DType]] = {

@@ -17,6 +17,8 @@ _ATOMIC = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "
 
 
 class CuPyBackend(DeviceBackend):
+    scipy_package = "cupyx.scipy"
+
     @property
     def version(self) -> str:
         return f"{cupy.__version__} ({'ROCm' if cupy.cuda.runtime.is_hip else 'CUDA'})"

@@ -17,6 +17,8 @@ from xpgrad.backends.device import DeviceBackend
 class DpnpBackend(DeviceBackend):
     """`device` is dpnp's device object. It holds a queue, and arrays on two queues do not mix."""
 
+    scipy_package = "dpnp.scipy"
+
     def __init__(self, dpnp: Any, dpctl: Any) -> None:
         self._dpctl = dpctl
         super().__init__("dpnp", dpnp, dpnp.empty(0).device)

@@ -14,6 +14,8 @@ _OVERLAP_EFFORT = 10_000
 
 
 class NumPyBackend(Backend):
+    scipy_package = "scipy"
+
     def __str__(self) -> str:
         return self.name
 

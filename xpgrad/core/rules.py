@@ -280,14 +280,15 @@ class Reduction(Primitive):
 class Smooth(Primitive):
     """An op that states `push` and `pull` for each operand, held together by the adjoint identity.
 
-    Rules name what they keep, as elementwise partials do. Masks stop here.
+    Rules name what they keep (`x`, `y`, `z`, `out`), as elementwise partials do, and take the op's
+    parameters as keyword-only arguments. Masks stop here.
     """
 
     differentiable = True
 
     def __init__(self, name: str, *, push: Sequence[Rule], pull: Sequence[Rule], **record: Any) -> None:
         super().__init__(name, **record)
-        operands = "xy"[: len(push)]
+        operands = "xyz"[: len(push)]
         self.push = [(rule, kept_by(rule, operands)) for rule in push]
         self.pull = [(rule, kept_by(rule, operands)) for rule in pull]
 
@@ -298,7 +299,7 @@ class Smooth(Primitive):
         values = (*args, out)
         with np.errstate(all="ignore"):
             terms = [
-                rule(masks.dense(t), *select(values))
+                rule(masks.dense(t), *select(values), **params)
                 for t, (rule, select) in zip(tangents, self.push)
                 if t is not None
             ]
@@ -318,7 +319,7 @@ class Smooth(Primitive):
 
         def pullback(t: Any) -> list[Any]:
             t = [masks.dense(part) for part in t] if self.multiple else masks.dense(t)
-            return [entry and ops.sum_to(entry[0](t, *entry[1]), entry[2]) for entry in wanted]
+            return [entry and ops.sum_to(entry[0](t, *entry[1], **params), entry[2]) for entry in wanted]
 
         return out, pullback
 

@@ -4,11 +4,13 @@ A function follows its arguments' backend. A creation function uses that of the 
 transform, else the selected one. Inside a transform every result is a handle.
 """
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
 import numpy as _np
 
-from xpgrad.core.xp import linalg, methods
+from xpgrad.core.xp import fft, linalg, methods
 from xpgrad.core.xp.creation import (
     arange,
     asarray,
@@ -156,6 +158,16 @@ complex128 = _np.dtype("complex128")
 
 methods.install()
 
+if _typing.TYPE_CHECKING:
+    from xpgrad.core.xp import special  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name != "special":
+            raise AttributeError(f"module 'xpgrad.xp' has no attribute {name!r}")
+        return _importlib.import_module("xpgrad.core.xp.special")
+
+
 __all__ = [
     "__array_api_version__",
     "__array_namespace_info__",
@@ -208,6 +220,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",

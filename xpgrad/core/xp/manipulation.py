@@ -193,7 +193,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
     value = array_value(x)
     if axis is None:
         value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
-    indices = Handle(_integers(indices, value))
+    indices = Handle(integer_indices(indices, value))
     return box(unshared(indexing.read(value, (*(slice(None),) * as_axis(axis, len(value.shape)), indices))))
 
 
@@ -201,7 +201,7 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     value = array_value(x)
     rank = len(value.shape)
     axis = as_axis(axis, rank)
-    indices = Handle(_integers(indices, value))
+    indices = Handle(integer_indices(indices, value))
     if indices.ndim != rank:
         raise ShapeError(f"take_along_axis needs indices with {rank} dimensions, not {indices.ndim}.")
     grids = [
@@ -213,29 +213,9 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return _new(indexing.read(value, tuple(grids)))
 
 
-def _integers(indices: Any, target: Value) -> Value:
+def integer_indices(indices: Any, target: Value) -> Value:
     """The value of `indices`. A list goes to the backend of the array that it addresses."""
     value = indexing.index_array(indices, placement(target) or NUMPY)
     if dtype_of(value).kind not in "iu":
         raise IndexingError(f"Indices must be integers, not {dtype_of(value)}.")
     return value
-
-
-def segment_sum(values: Any, ids: Any, /, num_segments: int) -> Any:
-    """Row `k` of the result is the sum of the rows of `values` whose id is `k`.
-
-    Ids may repeat and come in any order. As in indexing, a negative one counts from the end, and one
-    out of range raises.
-    """
-    rows, (count,) = array_value(values), as_shape(num_segments)
-    backend = placement(rows) or NUMPY
-    positions = indexing.checked_indices(_integers(ids, rows), count, backend)
-    if tuple(positions.shape) != tuple(rows.shape[: len(positions.shape)]):
-        raise ShapeError(
-            f"segment_sum: ids of shape {tuple(positions.shape)} do not fit values of shape "
-            f"{tuple(rows.shape)}."
-        )
-    if dtype_of(rows).kind == "b":
-        rows = ops.convert(rows, backend.default_dtype("i"))
-    total = ops.zeros((count, *rows.shape[len(positions.shape) :]), dtype_of(rows), backend)
-    return box_new(ops.scatter_add(total, rows, positions))

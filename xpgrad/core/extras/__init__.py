@@ -1,0 +1,1 @@
+"""Functions beyond the array API standard. Each module loads on first use."""
