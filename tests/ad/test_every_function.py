@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import xpgrad as xg
-from tests.ad.cases import CASES, CREATION, DIFFERENTIABLE, DTYPES, ONLY_ON_HANDLES, REFERENCE, draw_case
+from tests.ad.cases import (
+    CASES,
+    CREATION,
+    DIFFERENTIABLE,
+    DTYPES,
+    ONLY_ON_HANDLES,
+    REFERENCE,
+    SHAPED_BY_DATA,
+    draw_case,
+)
 from tests.ad.checks import (
     assert_matches,
     for_examples,
@@ -173,7 +182,7 @@ def check_batching(draw, name, backend):
     assert_matches(found, expected, precision(*arrays, *expected), backend)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | SHAPED_BY_DATA])
 def test_vmap_is_a_python_loop(name, backend):
     for_examples(backend, lambda draw: check_batching(draw, name, backend), share=0.6)
 

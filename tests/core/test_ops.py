@@ -119,7 +119,6 @@ M = np.ones((2, 3))
         (lambda x: xp.maximum(x, 1j), "takes real numbers"),
         (lambda x: xp.bitwise_and(x, 1), "integers or booleans"),
         (lambda x: xp.pow(xp.astype(x, xp.int64), -1), "negative power"),
-        (lambda x: xp.astype(x, xp.uint64) == xp.astype(x, xp.int64), "cannot compare uint64"),
         (lambda x: xp.sum(x, axis=2), "out of range"),
         (lambda x: xp.sum(x, axis=(0, -2)), "twice"),
         (lambda x: xp.max(x[:0, :], axis=0), "no elements"),

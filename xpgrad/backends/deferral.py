@@ -49,6 +49,8 @@ def defer_operators(array_type: type) -> None:
     binary = _ARITHMETIC + _BITWISE
     for name in binary + _COMPARISONS:
         setattr(array_type, f"__{name}__", _deferring(getattr(array_type, f"__{name}__")))
+    if hasattr(array_type, "__divmod__"):
+        array_type.__divmod__ = _deferring(array_type.__divmod__)
     for name in [f"i{name}" for name in binary] + ["setitem", "getitem"]:
         if hasattr(array_type, f"__{name}__"):
             setattr(array_type, f"__{name}__", _unwrapping(getattr(array_type, f"__{name}__")))

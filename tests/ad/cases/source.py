@@ -33,6 +33,16 @@ class Reference:
     def sort(self, x, axis, descending):
         return np.flip(np.sort(x, axis), axis) if descending else np.sort(x, axis)
 
+    def from_dlpack(self, x, copy):
+        return np.array(x)
+
+    # NumPy sorts the distinct values only when it is also asked for their indices.
+    def unique_values(self, x):
+        return np.unique_all(x).values
+
+    def unique_counts(self, x):
+        return np.unique_all(x)[::3]
+
 
 REFERENCE = Reference()
 

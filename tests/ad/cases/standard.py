@@ -19,7 +19,7 @@ binary("divide", "fci", second=(0.5, 3))
 binary("pow", "fciu", (0.5, 2), (0, 3))
 binary("floor_divide remainder", "fiu", (-5, 5), (0.5, 3))
 binary("maximum minimum greater greater_equal less less_equal", "fiub")
-binary("atan2 hypot copysign logaddexp", "f")
+binary("atan2 hypot copysign logaddexp nextafter", "f")
 binary("bitwise_and bitwise_or bitwise_xor", "iub")
 binary("bitwise_left_shift bitwise_right_shift", "iu", (-9, 9), (0, 3))
 
@@ -214,3 +214,54 @@ case("eye")(lambda s, call: (call(s.size(), s.size(), k=s.pick(0, 1, -1), dtype=
 def _(s, call):
     fractions = [(0.5, 2, 0.25)] if s.dtype[0] == "f" else []
     return (call(*s.pick((7, -2, -3), (4,), (3, 1), *fractions), dtype=np.dtype(s.dtype)),)
+
+
+case("from_dlpack")(lambda s, call: (call(copy=s.pick(True, None)), s.any_array()))
+case("nonzero")(lambda s, call: (call(), s.any_array(min_rank=1)))
+case("unique_all unique_counts unique_inverse unique_values")(lambda s, call: (call(), s.any_array()))
+
+
+@case("diff")
+def _(s, call):
+    x = s.array(s.pick((2, 4), s.shape(min_rank=1)))
+    axis, n = s.axis(x.ndim), s.pick(2, 1, 5)
+    edge = list(x.shape)
+    edge[axis] = s.size()
+    if s.flag():
+        return call(axis=axis, n=s.pick(n, 0)), x
+    return (
+        lambda xp, x, before, after: xp.diff(x, axis=axis, n=n, prepend=before, append=after),
+        *(x, s.array(tuple(edge)), s.array(())),
+    )
+
+
+@case("meshgrid")
+def _(s, call):
+    return call(indexing=s.pick("xy", "ij")), *[s.array((s.size(),)) for _ in range(s.pick(3, 2, 1))]
+
+
+@case("repeat")
+def _(s, call):
+    x = s.any_array()
+    axis = s.pick(s.axis(x.ndim), None) if x.ndim else None
+    each = s.array((x.size if axis is None else x.shape[axis],), 0, 3, "int64").tolist()
+    return call(s.pick(each or 1, 2, [3], 0), axis=axis), x
+
+
+@case("searchsorted", "fiub")
+def _(s, call):
+    side, table = s.pick("left", "right"), s.array((s.pick(5, 1, 0, 8),))
+
+    def f(xp, table, values):
+        order = xp.argsort(table, axis=0, descending=False)
+        ascending = xp.take(table, order)
+        return [xp.searchsorted(table, values, side=side, sorter=order), xp.searchsorted(ascending, values)]
+
+    return f, table, s.array(s.shape(), dtype=s.pick(*s.dtypes))
+
+
+@case("isin")
+def _(s, call):
+    x = s.any_array()
+    candidates = np.concat([x.ravel()[::2], s.array((s.pick(9, 1, 0),), 1, 2)])
+    return call(invert=s.flag()), x, candidates

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.backends.selection import resolve
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
 from xpgrad.core.frames import current_frame
@@ -23,6 +24,7 @@ from xpgrad.core.operands import (
     box_new,
     cast,
     from_sequence,
+    is_array,
     is_plain_array,
     note_layout,
     place_number,
@@ -30,9 +32,22 @@ from xpgrad.core.operands import (
     unbox,
     unshared,
 )
-from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS, Value, concrete, dtype_of, join, placement
+from xpgrad.core.values import (
+    HOST_SCALARS,
+    ON_HOST,
+    PYTHON_SCALARS,
+    Value,
+    concrete,
+    dtype_of,
+    join,
+    placement,
+)
 from xpgrad.core.xp.dtypes import backend_for
-from xpgrad.errors import ArgumentValueError, ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, UnsupportedError
+
+# DLPack's device types: the host, and CUDA, ROCm, CUDA managed memory and oneAPI.
+_DLPACK_HOST = 1
+_DLPACK_LIBRARIES = {2: "cupy", 10: "cupy", 13: "cupy", 14: "dpnp"}
 
 
 def _supported(dtype: Any, backend: Backend, default_kind: str = "f") -> DType:
@@ -86,6 +101,26 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     if same and not copy and is_plain_array(obj):
         return _lifted(obj, value)
     return box_new(unshared(value) if same else value, contiguous=aliasing.results_are_contiguous())
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    """Any library's array as one of ours, on its own device unless `device` is given.
+
+    A handle keeps its derivative.
+    """
+    if not isinstance(x, ArrayLike) and not is_array(x):
+        if not hasattr(x, "__dlpack__"):
+            raise ArgumentTypeError(f"A {type(x).__name__} does not export DLPack. Use xp.asarray.")
+        kind = x.__dlpack_device__()[0]
+        if kind in _DLPACK_LIBRARIES and (device is None or backend_for(device) is not NUMPY):
+            x = resolve(_DLPACK_LIBRARIES[kind]).xp.from_dlpack(x)
+        elif kind == _DLPACK_HOST:
+            x = np.from_dlpack(x)
+        elif device is None:
+            raise UnsupportedError(f"No backend runs on DLPack's device type {int(kind)}. Pass device='cpu'.")
+        else:
+            x = np.from_dlpack(x, device="cpu", copy=copy)
+    return asarray(x, device=NUMPY if device is None and type(x) in ON_HOST else device, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:

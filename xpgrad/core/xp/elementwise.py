@@ -9,10 +9,11 @@ import numpy as np
 
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
-from xpgrad.core.handle import Handle
+from xpgrad.core.handle import Handle, is_weak
 from xpgrad.core.operands import box, box_new, cast, promote, unbox, unshared
+from xpgrad.core.primitives import spacing
 from xpgrad.core.rules import Elementwise
-from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of
+from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -40,7 +41,36 @@ _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_
 
 
 def _is_integer_array(x: Any) -> bool:
-    return hasattr(x, "dtype") and dtype_of(x).kind in "iu"
+    return hasattr(x, "dtype") and not is_weak(x) and dtype_of(x).kind in "iu"
+
+
+def _is_beyond(number: Any, array: Any) -> bool:
+    """Whether `number` is a Python integer that the integer dtype of `array` cannot hold."""
+    if type(number) is not int or not _is_integer_array(array):
+        return False
+    limits = np.iinfo(dtype_of(array))
+    return not limits.min <= number <= limits.max
+
+
+def have_no_common_integer(x1: Any, x2: Any) -> bool:
+    """Whether both are integers, and promotion would refuse or round one of them."""
+    if _is_integer_array(x1) and _is_integer_array(x2):
+        return np.promote_types(dtype_of(x1), dtype_of(x2)).kind == "f"
+    return _is_beyond(x1, x2) or _is_beyond(x2, x1)
+
+
+def _compare_exactly(compare: Callable[..., Value], x1: Any, x2: Any) -> Value:
+    """`compare` for integers that have no common dtype."""
+    if type(x1) is int or type(x2) is int:
+        # Every element is on the same side of the number as 0 is.
+        array = unbox(x2 if type(x1) is int else x1)
+        signs = [np.int8((x > 0) - (x < 0) if type(x) is int else 0) for x in (x1, x2)]
+        return ops.spread(compare(*signs), array.shape, placement(array))
+    values = [unbox(x1), unbox(x2)]
+    signed = [_is("i", value) for value in values]
+    if_negative = compare(*[np.int8(-flag) for flag in signed])
+    as_unsigned = compare(*[ops.convert(value, np.dtype("uint64")) for value in values])
+    return ops.where(ops.less(values[signed.index(True)], 0), if_negative, as_unsigned)
 
 
 class Operation(NamedTuple):
@@ -52,13 +82,11 @@ class Operation(NamedTuple):
     on_booleans: Callable[..., Value] | None
 
     def compute(self, *operands: Any) -> Value:
+        if self.name in _COMPARISONS and have_no_common_integer(*operands):
+            return _compare_exactly(self.on_values, *operands)
         values, dtype = promote(*operands, inexact=self.domain.inexact)
         if dtype.kind not in self.domain.kinds:
             raise ArgumentTypeError(f"{self.name} takes {self.domain.name}, not {dtype}.")
-        if dtype is FLOAT64 and self.name in _COMPARISONS and all(map(_is_integer_array, operands)):
-            raise ArgumentTypeError(
-                f"{self.name} cannot compare uint64 with signed integers exactly. Convert one with xp.astype."
-            )
         result = (self.on_booleans if dtype.kind == "b" and self.on_booleans else self.on_values)(*values)
         return unshared(result) if result is values[0] else result
 
@@ -192,6 +220,7 @@ maximum = _binary("maximum", ops.maximum, ORDERED, ops.logical_or)
 minimum = _binary("minimum", ops.minimum, ORDERED, ops.logical_and)
 multiply = _binary("multiply", ops.multiply, ANY, ops.logical_and)
 negative = _unary("negative", ops.negative, NUMBERS)
+nextafter = _binary("nextafter", spacing.nextafter, REAL_FLOAT)
 not_equal = _binary("not_equal", ops.not_equal, ANY)
 positive = _unary("positive", lambda x: x, NUMBERS)
 pow = _binary("pow", _power, NUMBERS)
@@ -235,6 +264,26 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Any:
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
-    result = box(unshared(unbox(x))) if min is None and max is None else x
-    result = result if min is None else maximum(result, min)
-    return result if max is None else minimum(result, max)
+    """`x` held between two bounds. An element equal to a bound shares the derivative with it.
+
+    The result has the dtype of `x`, unless a bound is of a higher kind: a float bound on integers.
+    """
+    result, dtype = x, dtype_of(unbox(x))
+    for bound, limit, side in ((min, maximum, -1), (max, minimum, 1)):
+        if bound is None or (_is_beyond(bound, result) and bound * side > 0):
+            continue
+        result = limit(result, _within(bound, dtype))
+    value = unbox(result)
+    if result is x:
+        return box(unshared(value))
+    return box(cast(result, dtype)) if dtype.kind == "f" and dtype_of(value) != dtype else result
+
+
+def _within(bound: Any, dtype: np.dtype[Any]) -> Any:
+    """An integer bound as the nearest value of the integer `dtype`. Any other bound unchanged."""
+    if dtype.kind not in "iu" or not _is_integer_array(bound):
+        return bound
+    value, own, wanted = unbox(bound), np.iinfo(dtype_of(bound)), np.iinfo(dtype)
+    value = ops.maximum(value, wanted.min) if own.min < wanted.min else value
+    value = ops.minimum(value, wanted.max) if own.max > wanted.max else value
+    return Handle(ops.convert(value, dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,9 +27,10 @@ from xpgrad.core.operands import (
     unbox,
     unshared,
 )
+from xpgrad.core.primitives.searching import flattened, index_dtype, known_size, search_sorted
 from xpgrad.core.values import Shape, Value, dtype_of, placement
 from xpgrad.core.xp.creation import asarray
-from xpgrad.errors import ArgumentValueError, IndexingError, ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, IndexingError, ShapeError
 
 
 def viewable(x: Any) -> Any:
@@ -187,6 +188,49 @@ def tile(x: Any, repetitions: Any, /) -> Any:
     paired = ops.reshaped(value, [n for size in sizes for n in (1, size)])
     repeated = ops.spread(paired, tuple(n for pair in zip(counts, sizes) for n in pair), placement(value))
     return _new(unshared(ops.reshaped(repeated, [count * size for count, size in zip(counts, sizes)])))
+
+
+def _repeated_evenly(value: Value, count: int, axis: int) -> Value:
+    before, size, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    column = ops.reshaped(value, (*before, size, 1, *after))
+    copies = ops.spread(column, (*before, size, count, *after), placement(value))
+    return unshared(ops.reshaped(copies, (*before, size * count, *after)))
+
+
+def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
+    """Each element along `axis` repeated: all the same number of times, or each by its own count."""
+    value = array_value(x)
+    value = flattened(value) if axis is None or not value.shape else value
+    axis, backend = as_axis(0 if axis is None else axis, len(value.shape)), placement(value) or NUMPY
+    counts, size = indexing.index_array(repeats, backend), value.shape[axis]
+    if dtype_of(counts).kind not in "biu":
+        raise ArgumentTypeError(f"repeat takes integer counts, not {dtype_of(counts)}.")
+    if tuple(counts.shape) not in ((), (1,), (size,)):
+        raise ShapeError(f"repeat needs one count or {size}, not an array of shape {tuple(counts.shape)}.")
+    counts = flattened(ops.convert(counts, index_dtype(value)))
+    if known_size(ops.reduce_sum(ops.less(counts, 0), axes=(0,)), "repeat"):
+        raise ArgumentValueError("repeat takes no negative counts.")
+    total = known_size(ops.reduce_sum(counts, axes=(0,)), "repeat")
+    if counts.shape == (1,):
+        return box_new(_repeated_evenly(value, total, axis))
+    ends = ops.running_sum(counts, axis=0)
+    sources = search_sorted(ends, ops.arange(total, backend), right=True, dtype=dtype_of(counts))
+    # Behind a guard that is about to fail, `total` is stale and the search may pass the end.
+    rows = ops.take(ops.move_axis(value, axis, 0), ops.minimum(sources, size - 1))
+    return box_new(unshared(ops.move_axis(rows, 0, axis)) if axis else rows)
+
+
+def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> tuple[Any, ...]:
+    """Each vector spread over the grid of them all. With "xy" the first two axes are swapped."""
+    if indexing not in ("xy", "ij"):
+        raise ArgumentValueError(f"The indexing is 'xy' or 'ij', not {indexing!r}.")
+    vectors = [flattened(value) for value in together(list(map(array_value, arrays)), "meshgrid")]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = tuple(vectors[axis].shape[0] for axis in axes)
+    lines = [ops.reshaped(v, (*v.shape, *(1,) * (len(shape) - axis - 1))) for v, axis in zip(vectors, axes)]
+    return tuple(box_new(unshared(ops.spread(line, shape, placement(line)))) for line in lines)
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:

@@ -62,6 +62,11 @@ def _apply(function: Any, *operands: Any) -> Any:
     return function(*operands)
 
 
+def _divmod(x: Any, y: Any) -> Any:
+    quotient = _apply(ew.floor_divide, x, y)
+    return quotient if quotient is NotImplemented else (quotient, _apply(ew.remainder, x, y))
+
+
 def _operator(function: Any, *, reflected: bool = False) -> Method:
     def general(self: Any, other: Any) -> Any:
         return _apply(function, other, self) if reflected else _apply(function, self, other)
@@ -211,6 +216,8 @@ def install() -> None:
         f"__{name}__": lambda self, function=function: _apply(function, self)
         for name, function in _UNARY.items()
     }
+    members["__divmod__"] = _divmod
+    members["__rdivmod__"] = lambda self, other: _divmod(other, self)
     for name, member in members.items():
         setattr(ArrayLike, name, member)
     for name in ("__copy__", "__deepcopy__"):

@@ -12,10 +12,22 @@ import numpy as np
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
-from xpgrad.core.operands import array_value, as_axes, as_axis, as_dtype, box, cast, unshared
+from xpgrad.core.operands import (
+    array_value,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_ints,
+    box,
+    cast,
+    from_sequence,
+    promote,
+    unbox,
+    unshared,
+)
 from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
-from xpgrad.core.xp.manipulation import take_along_axis
-from xpgrad.errors import ArgumentTypeError, AxisError, ShapeError
+from xpgrad.core.xp.manipulation import concat, take_along_axis
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 
 
 def sorted_axes(value: Value, axis: Any) -> Shape:
@@ -165,6 +177,28 @@ def cumulative_sum(x: Any, /, *, axis: Any = None, dtype: Any = None, include_in
 
 def cumulative_prod(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
     return _running(ops.running_product, 1, x, axis, dtype, include_initial)
+
+
+def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
+    """The `n`-th differences of neighbours along `axis`. A number to prepend or append is broadcast."""
+    value, (order,) = array_value(x), as_ints(n, "The order n")
+    if order < 0:
+        raise ArgumentValueError(f"The order of a difference cannot be negative; got {order}.")
+    axis = as_axis(axis, len(value.shape))
+    if prepend is not None or append is not None:
+        given = [part for part in (prepend, Handle(value), append) if part is not None]
+        backend, edge = placement(value), ops.reduced_shape(value.shape, (axis,))
+        given = [
+            Handle(from_sequence(p, None, backend)) if isinstance(p, (list, tuple)) else p for p in given
+        ]
+        parts = [part if part.shape else ops.spread(part, edge, backend) for part in promote(*given)[0]]
+        value = unbox(concat(list(map(Handle, parts)), axis=axis))
+    result = value
+    for _ in range(builtins.min(order, value.shape[axis])):
+        places = range(result.shape[axis])
+        later, earlier = ops.slice_axis(result, axis, places[1:]), ops.slice_axis(result, axis, places[:-1])
+        result = (ops.not_equal if dtype_of(value) == BOOL else ops.subtract)(later, earlier)
+    return box(unshared(result) if result is value else result)
 
 
 def _position(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
