@@ -1,57 +1,68 @@
-"""Summing the cotangents of one value. Those of slices and gathers go into one buffer."""
+"""Summing the cotangents of one value. Those of slices, gathers and writes share one buffer."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from xpgrad.backends.base import Backend
-from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked, Piece
-from xpgrad.core.values import BOOL, Spec, Value, join, newest_trace, placement
+from xpgrad.core.scratch import Scratch
+from xpgrad.core.values import BOOL, ON_HOST, Params, Shape, Spec, Value, dtype_of
 
 
-class _Buffer:
-    """A running total that is added to in place once it is an array made here."""
+class Write(NamedTuple):
+    """What the tape keeps of an update. The cotangent of its result goes on as that of the array written to."""
 
-    __slots__ = ("owned", "value")
-
-    def __init__(self, value: Value, *, owned: bool) -> None:
-        self.value = value
-        self.owned = owned
-
-    def add(self, piece: Piece, extra: Value) -> None:
-        operands = self.value, extra, *piece.indices
-        if self.owned and newest_trace(operands) is None:
-            backend = join(map(placement, operands), piece.add.name) or NUMPY
-            operands = operands if backend is NUMPY else tuple(piece.add.place_scalars(backend, operands))
-            backend.run(piece.add.in_place, backend, *operands, **piece.params)
-        else:
-            self.value, self.owned = piece.add(*operands, **piece.params), True
+    update: ops.Update
+    shape: Shape
+    indices: tuple[Value, ...]
+    params: Params
 
 
 class Pieces:
-    """A cotangent that pieces are being added to. `live` is None once every element is, or if nobody asks."""
+    """A cotangent that is worked on part by part. `live` is None while all are, or if nobody asks."""
 
-    __slots__ = ("live", "total")
+    __slots__ = ("backend", "live", "total")
 
     def __init__(self, start: Any, spec: Spec, backend: Backend | None, keep_mask: bool) -> None:
+        self.backend = backend
         self.live = None
         if start is None:
-            self.total = _Buffer(ops.zeros(*spec, backend), owned=True)
+            self.total = Scratch(ops.zeros(*spec, backend), owned=True)
             if keep_mask:
-                self.live = _Buffer(ops.zeros(spec.shape, BOOL, backend), owned=True)
+                self.live = Scratch(ops.zeros(spec.shape, BOOL, backend), owned=True)
         else:
-            self.total = _Buffer(masks.dense(start), owned=False)
+            self.total = Scratch(masks.dense(start))
             if keep_mask and type(start) is Masked:
-                self.live = _Buffer(masks.live_mask(start, start.value), owned=False)
+                self.live = Scratch(masks.live_mask(start, start.value))
 
     def add(self, piece: Piece) -> None:
         extra = masks.dense(piece.value)
-        self.total.add(piece, extra)
+        self.total.update(piece.add, extra, *piece.indices, **piece.params)
         if self.live is not None:
-            self.live.add(piece, masks.live_mask(piece.value, extra, placement(self.total.value)))
+            live = masks.live_mask(piece.value, extra, self.backend)
+            self.live.update(piece.add, live, *piece.indices, **piece.params)
+
+    def part(self, write: Write) -> Any:
+        """The cotangent of what was written."""
+        value = self.total.read(write.update.reader, *write.indices, **write.params)
+        if self.live is None:
+            return value
+        live = self.live.read(write.update.reader, *write.indices, **write.params)
+        return value if type(live) in ON_HOST and live.all() else Masked(value, live, True)
+
+    def discard(self, write: Write, *, keep_mask: bool) -> None:
+        """Take out the part that was overwritten."""
+        whole = self.total.value
+        if self.live is None and keep_mask:
+            self.live = Scratch(ops.spread(BOOL.type(True), tuple(whole.shape), self.backend), owned=True)
+        self.live = self.live if keep_mask else None
+        for scratch, dtype in (self.total, dtype_of(whole)), (self.live, BOOL):
+            if scratch is not None:
+                zeros = ops.zeros(write.shape, dtype, self.backend)
+                scratch.update(write.update, zeros, *write.indices, **write.params)
 
     def finished(self) -> Any:
         return self.total.value if self.live is None else Masked(self.total.value, self.live.value, True)

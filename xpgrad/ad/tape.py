@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.ad.cotangents import Pieces
+from xpgrad.ad.cotangents import Pieces, Write
 from xpgrad.core import masks
+from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked, Piece
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive, run_rule
 from xpgrad.core.rules import Elementwise, Linear
@@ -24,6 +25,8 @@ from xpgrad.core.values import (
     check_alive,
     dtype_of,
     is_inexact,
+    placement,
+    spec_of,
 )
 
 _new = object.__new__
@@ -45,7 +48,7 @@ class Taped(Tracer):
 class Tape(Trace):
     """An elementwise op adds one entry per operand: (slot, parent, partial, kept values, fit), where
     `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's.
-    Any other op adds one entry: (slots, parents, pullback, None, None).
+    Any other op adds one entry: (slots, parents, pullback or `Write`, None, None).
     """
 
     __slots__ = ("entries", "maskless", "next_slot")
@@ -126,7 +129,11 @@ class Tape(Trace):
                 )
             return result
         needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
-        out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
+        if type(primitive) is ops.Update:
+            out = run_rule(self, primitive, *primals, **params)
+            pullback: Any = Write(primitive.original, tuple(primals[1].shape), tuple(primals[2:]), params)
+        else:
+            out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
         outs = out if primitive.multiple else [out]
         results = [Taped(self, value, dtype_of(value)) if is_inexact(value) else value for value in outs]
         slots = [value.slot if self.owns(value) else None for value in results]
@@ -154,7 +161,7 @@ class Tape(Trace):
             while entries:
                 slot, parent, partial, kept, fit = entries.pop()
                 if kept is None:
-                    self._pull(totals, slot, parent, partial)
+                    (self._unwrite if type(partial) is Write else self._pull)(totals, slot, parent, partial)
                     continue
                 if slot != current:
                     current, t, totals[slot] = slot, totals[slot], None
@@ -203,6 +210,23 @@ class Tape(Trace):
             if type(earlier) is not Pieces:
                 earlier = totals[slot] = Pieces(earlier, spec, backend, slot not in self.maskless)
             earlier.add(term)
+
+    def _unwrite(self, totals: list[Any], slot: int, parents: Sequence[Any], write: Write) -> None:
+        pieces, totals[slot] = totals[slot], None
+        if pieces is None:
+            return
+        array, part = parents[:2]
+        if type(pieces) is not Pieces:
+            start = masks.dense(pieces) if slot in self.maskless else pieces
+            value = start.value if type(start) is Masked else start
+            pieces = Pieces(start, spec_of(value), placement(value), True)
+        if part is not None:
+            totals[part[0]] = masks.plus(_finished(totals[part[0]]), pieces.part(write))
+        if array is not None:
+            if write.update.replaces:
+                pieces.discard(write, keep_mask=array[0] not in self.maskless)
+            earlier = _finished(totals[array[0]])
+            totals[array[0]] = pieces if earlier is None else masks.plus(earlier, pieces.finished())
 
 
 def _taken(totals: list[Any], slot: int) -> Any:

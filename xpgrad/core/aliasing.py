@@ -7,19 +7,26 @@ two arrays are rivals: writing to one makes the other raise.
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from xpgrad.backends.base import Backend
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import parts
 from xpgrad.core import primitives as ops
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import Handle, Link
-from xpgrad.core.values import Shape, Value
+from xpgrad.core.parts import Block, Layout, Part, Points
+from xpgrad.core.scratch import Scratch, is_staging
+from xpgrad.core.values import Shape, Trace, Tracer, Value, check_alive, dtype_of, placement
 from xpgrad.errors import MutationError
 
-Layout = np.ndarray[Any, Any]
+# A part is reached directly if it is at most one in this many of its array's elements.
+_SMALL_PART = 4
 
 
 class Step(Protocol):
@@ -32,41 +39,91 @@ class Step(Protocol):
         """NumPy's view of an array that is laid out like the parent."""
 
 
+class Selection(Step, Protocol):
+    """What a key selects. `block` is the same where it is one, and `is_indirect` says that reading
+    rearranges the whole array first."""
+
+    shape: Shape
+    block: Block | None
+    is_indirect: bool
+
+    def positions(self, parent: Layout) -> np.ndarray[Any, Any] | None:
+        """Each element's position, for a selection that has no layout. None if they are not known."""
+
+
 class Origin(Link):
     """The link of a handle that owns its elements.
 
-    `contiguous` is True if they are known to be in C order.
+    `contiguous` is True if they are known to be in C order. From a write to a small part until the
+    whole is next read, the value is in `scratch` and not in the handle.
     """
 
-    __slots__ = ("contiguous", "last", "on_write", "rivals", "spoiled", "version")
+    __slots__ = ("contiguous", "last", "on_write", "rivals", "scratch", "spoiled", "version")
 
     def __init__(self, *, contiguous: bool = False, on_write: Callable[[Value], None] | None = None) -> None:
         self.contiguous = contiguous
         self.on_write = on_write
         self.version = 0
         self.rivals: list[weakref.ref[Handle]] = []
+        self.scratch: Scratch | None = None
         self.spoiled = ""
         self.last: Value = None
 
-    def read(self) -> Value:
-        raise MutationError(self.spoiled)
+    def read(self, handle: Handle) -> Value:
+        if self.scratch is None:
+            raise MutationError(self.spoiled)
+        handle._value, self.scratch = self.scratch.value, None
+        return handle._value
 
     def described(self) -> Value:
-        return self.last
+        return self.last if self.scratch is None else self.scratch.value
+
+
+class _Outline(Tracer):
+    """Describes a view that has not been read yet."""
+
+    __slots__ = ("_backend",)
+    trace = Trace()
+
+    def __init__(self, shape: Shape, like: Value) -> None:
+        self.shape, self.dtype, self._backend = shape, dtype_of(like), placement(like)
+
+    @property
+    def backend(self) -> Backend | None:
+        return self._backend
 
 
 class View(Link):
-    __slots__ = ("cached", "parent", "root", "step", "version")
+    __slots__ = ("cached", "layout", "parent", "root", "step", "version")
 
     def __init__(self, parent: Handle, step: Step) -> None:
         self.parent = parent
         self.step = step
         self.root = root_of(parent)
-        self.cached = step.read(parent._read())
-        self.version = origin_of(self.root).version
+        self.layout: Layout | Literal[False] | None = False  # Worked out on first use.
+        origin = origin_of(self.root)
+        if origin.scratch is not None and (layout := self.positions()) is not None:
+            # Reading now would cost as much as the view is large, though it may only be written to.
+            self.cached, self.version = _Outline(layout.shape, check_alive(origin.scratch.value)), -1
+        else:
+            self.cached, self.version = step.read(parent._read()), origin.version
 
-    def read(self) -> Value:
-        version = origin_of(self.root).version
+    def positions(self) -> Layout | None:
+        unknown: list[View] = []
+        link: Link | None = self
+        while type(link) is View and link.layout is False:
+            unknown.append(link)
+            link = link.parent._link
+        layout: Any = link.layout if type(link) is View else parts.whole_layout(self.root.shape)
+        for view in reversed(unknown):
+            layout = view.layout = None if layout is None else view.step.layout(layout)
+        return layout  # type: ignore[no-any-return]
+
+    def read(self, handle: Handle) -> Value:
+        origin = origin_of(self.root)
+        version = origin.version
+        if self.version != version and origin.scratch is not None and (part := _small_part(handle, None)):
+            self.cached, self.version = part.read(origin.scratch), version
         stale: list[View] = []
         link: Link | None = self
         while type(link) is View and link.version != version:
@@ -103,7 +160,7 @@ def note_mixed_layouts() -> None:
 
 
 def is_scalar(handle: Handle) -> bool:
-    return type(handle._link) not in (Origin, View) and not handle._read().shape
+    return type(handle._link) not in (Origin, View) and not handle._described().shape
 
 
 def view(parent: Handle, step: Step) -> Handle:
@@ -115,26 +172,77 @@ def view(parent: Handle, step: Step) -> Handle:
 def spoil(root: Handle, reason: str) -> None:
     origin = origin_of(root)
     if not origin.spoiled:
-        origin.spoiled, origin.last, root._value = reason, root._value, None
+        origin.last = root._read()
+        origin.spoiled, root._value = reason, None
         origin.version += 1
 
 
-def store(handle: Handle, value: Value) -> None:
-    """Make `value`, of the same shape and dtype, the contents of `handle` and of all that it aliases."""
+def positions(handle: Handle) -> Layout | None:
+    """Where the elements of `handle` are in its root, if strides can say so."""
+    link = handle._link
+    return link.positions() if type(link) is View else parts.whole_layout(handle.shape)
+
+
+def _small_part(handle: Handle, selection: Selection | None) -> Part | None:
+    """Where `handle`, or a selection from it, is in its root. None unless that saves going through it all."""
+    root = root_of(handle)
+    like = root._described()
+    whole, size = tuple(like.shape), handle.size if selection is None else math.prod(selection.shape)
+    if not 0 < size * _SMALL_PART <= math.prod(whole):
+        return None
+    if root is handle and selection is not None and selection.block is not None:
+        return selection.block
+    layout = positions(handle)
+    if layout is None:
+        return None
+    strided = layout if selection is None else selection.layout(layout)
+    if strided is not None and (block := parts.block_of(strided, whole)):
+        return block
+    if placement(like) is not NUMPY or is_staging():
+        return None
+    if strided is not None:
+        return Points(parts.spanned(parts.offset_of(strided), strided, range(strided.ndim)), whole)
+    ids = None if selection is None else selection.positions(layout)
+    return None if ids is None else Points(ids, whole)
+
+
+def select(handle: Handle, selection: Selection) -> Value:
+    """The value of a selection from `handle`, as it is now."""
+    root = root_of(handle)
+    scratch = root._link.scratch if type(root._link) is Origin else None
+    # Without a scratch, the gain is in the derivative: it has no array as large as the root to pass through.
+    if (scratch is not None or selection.is_indirect) and (part := _small_part(handle, selection)):
+        return part.read(scratch or Scratch(root._read()))
+    return selection.read(check_alive(handle._read()))
+
+
+def store(handle: Handle, value: Value, selection: Selection | None = None) -> None:
+    """Make `value` the contents of `handle`, or of a selection from it, and of all that it aliases.
+
+    It has the shape and dtype of its place.
+    """
     root, frame = root_of(handle), current_frame()
     if frame is not None and root._born < frame.id:
         raise MutationError(
             "This array was made outside the running transform or loop body, which cannot write to it. "
             "Pass it in and return the new value, or keep it in an nn.Buffer."
         )
-    while type(link := handle._link) is View:
-        value, handle = link.step.write(link.parent._read(), value), link.parent
+    part = _small_part(handle, selection)
+    if part is None:
+        value = value if selection is None else selection.write(handle._read(), value)
+        while type(link := handle._link) is View:
+            value, handle = link.step.write(link.parent._read(), value), link.parent
     origin = origin_of(root)
     if origin.spoiled:
         raise MutationError(origin.spoiled)
     if origin.on_write is not None:
         origin.on_write(value)
-    root._value = value
+    if part is None:
+        root._value, origin.scratch = value, None
+    else:
+        scratch = origin.scratch or Scratch(root._value)
+        part.write(scratch, value)
+        root._value, origin.scratch = None, scratch
     origin.version += 1
     for reference in origin.rivals:
         if (rival := reference()) is not None and rival is not root:
@@ -201,18 +309,8 @@ def _without_ones(shape: Shape) -> list[int]:
 
 def _layout(handle: Handle) -> Layout | None:
     """An array with no memory and the strides that NumPy would give `handle`, if those are known."""
-    steps = []
-    while type(link := handle._link) is View:
-        steps.append(link.step)
-        handle = link.parent
-    shape = handle.shape
-    if not origin_of(handle).contiguous and len(_without_ones(shape)) > 1:
-        return None
-    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    layout: Layout | None = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
-    for step in reversed(steps):
-        layout = None if layout is None else step.layout(layout)
-    return layout
+    root = root_of(handle)
+    return positions(handle) if origin_of(root).contiguous or len(_without_ones(root.shape)) <= 1 else None
 
 
 def reshape(handle: Handle, shape: Shape, *, must_alias: bool = False) -> Handle:

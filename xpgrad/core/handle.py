@@ -13,7 +13,7 @@ from xpgrad.backends.deferral import TakesOperators
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.values import Shape, Tracer, Value, concrete, dtype_of, placement, spec_of, tick
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, XpgradError
 
 
 class ArrayLike(TakesOperators):
@@ -114,7 +114,10 @@ class ArrayLike(TakesOperators):
 
     def _shown(self) -> Any:
         """The numbers on the host where they exist, else their description. Never raises or guards."""
-        value = described = self._described()
+        try:
+            value = described = self._read()
+        except XpgradError:
+            return f"<unreadable {spec_of(self._described())}>"
         while isinstance(value, Tracer) and value.trace.differentiates:
             value = value.primal
         if isinstance(value, Tracer):
@@ -137,11 +140,11 @@ class Link:
 
     __slots__ = ()
 
-    def read(self) -> Value:
+    def read(self, handle: Handle) -> Value:
         raise NotImplementedError
 
     def described(self) -> Value:
-        return self.read()
+        raise NotImplementedError
 
 
 class Weak(Link):
@@ -152,12 +155,15 @@ class Weak(Link):
     def __init__(self, value: Value) -> None:
         self.value = value
 
-    def read(self) -> Value:
+    def read(self, handle: Handle) -> Value:
+        return self.value
+
+    def described(self) -> Value:
         return self.value
 
 
 class Handle(ArrayLike):
-    """A box around a value. A write puts a new value in the box, so it never changes what a rule kept.
+    """A box around a value. A write never changes a value that was read, so never what a rule kept.
 
     `_value` is None where `_link` must be asked instead. A 0-d handle with no link is a scalar, as
     the result of a NumPy reduction is: `+=` rebinds it rather than writing to it.
@@ -171,7 +177,7 @@ class Handle(ArrayLike):
         self._born = tick()
 
     def _read(self) -> Value:
-        return self._link.read() if self._value is None else self._value  # type: ignore[union-attr]
+        return self._link.read(self) if self._value is None else self._value  # type: ignore[union-attr]
 
     def _described(self) -> Value:
         return self._link.described() if self._value is None else self._value  # type: ignore[union-attr]

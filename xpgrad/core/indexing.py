@@ -13,17 +13,24 @@ from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast, from_sequence, unbox
+from xpgrad.core.parts import Block, Layout, offset_of, spanned
 from xpgrad.core.rules import broadcast_shapes
-from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, concrete, dtype_of, join, placement
+from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, check_alive, concrete, dtype_of, join, placement
 from xpgrad.errors import ArgumentTypeError, IndexingError, ShapeError, XpgradError
+
+# A gather of at most one element in this many costs less element by element than by rows.
+_SPARSE_READ = 64
 
 
 class Basic:
     """Integers, slices and new axes: a region, reshaped to `shape`."""
 
+    is_indirect = False
+
     def __init__(self, at: ops.Region, shape: Shape) -> None:
         self.at = at
         self.shape = shape
+        self.block: Block | None = Block(at, (), shape)
 
     def read(self, parent: Value) -> Value:
         return ops.reshaped(ops.sliced(parent, self.at), self.shape)
@@ -33,15 +40,20 @@ class Basic:
             return ops.reshaped(new, parent.shape)
         return ops.index_update(parent, ops.reshaped(new, ops.region_shape(self.at)), at=self.at)
 
-    def layout(self, parent: aliasing.Layout) -> aliasing.Layout | None:
-        return np.reshape(parent[(*ops.as_key(self.at), ...)], self.shape, copy=False)
+    def layout(self, parent: Layout) -> Layout | None:
+        return aliasing.Reshape(self.shape).layout(parent[(*ops.as_key(self.at), ...)])
+
+    def positions(self, parent: Layout) -> None:
+        return None
 
 
 class Gather:
     """Index arrays on `axes` of a basic selection. Their common shape goes to `position` in the result."""
 
+    block: Block | None = None
+
     def __init__(self, basic: Basic, axes: list[int], indices: list[Value], position: int) -> None:
-        self.basic = basic
+        self.basic, self.indices = basic, indices
         try:
             lead = broadcast_shapes("Indexing", *[tuple(index.shape) for index in indices])
         except ShapeError as error:
@@ -56,6 +68,7 @@ class Gather:
         trailing = list(range(len(lead), len(lead) + len(rest)))
         self.placed = [*trailing[:position], *range(len(lead)), *trailing[position:]]
         self.shape = (*rest[:position], *lead, *rest[position:])
+        self.is_indirect = axes != [0] and math.prod(self.shape) * _SPARSE_READ <= math.prod(basic.shape)
 
     def _as_rows(self, parent: Value) -> Value:
         return ops.reshaped(ops.permuted(self.basic.read(parent), self.order), self.rows)
@@ -70,8 +83,15 @@ class Gather:
         moved = ops.reshaped(rows, [self.basic.shape[axis] for axis in self.order])
         return self.basic.write(parent, ops.permuted(moved, ops.inverse_order(self.order)))
 
-    def layout(self, parent: aliasing.Layout) -> aliasing.Layout | None:
+    def layout(self, parent: Layout) -> Layout | None:
         return None
+
+    def positions(self, parent: Layout) -> np.ndarray[Any, Any] | None:
+        inner = self.basic.layout(parent)
+        if inner is None or not all(type(index) in ON_HOST for index in self.indices):
+            return None
+        first = offset_of(inner) + sum(i * inner.strides[axis] for axis, i in zip(self.order, self.indices))
+        return spanned(first, inner, self.order[len(self.indices) :]).transpose(self.placed)
 
 
 def checked_indices(index: Value, size: int, backend: Backend) -> Value:
@@ -197,12 +217,27 @@ def _is_not_a_scalar(item: Any) -> bool:
     return isinstance(item, np.ndarray) or (type(item) is Handle and not aliasing.is_scalar(item))
 
 
+def _element(key: Any, shape: Shape) -> Basic | Gather | None:
+    """The selection of one element by Python integers, which is what loops ask for most."""
+    numbers = key if type(key) is tuple else (key,)
+    if len(numbers) != len(shape) or not shape:
+        return None
+    at = []
+    for number, size in zip(numbers, shape):
+        if type(number) is not int or not -size <= number < size:
+            return None
+        at.append(number % size)
+    return Basic(tuple(at), ())
+
+
 def getitem(handle: Handle, key: Any) -> Handle:
-    value = unbox(handle)
-    given, items, backend = _parse(key, value)
-    step = selection(items, tuple(value.shape), backend)
+    like = check_alive(handle._described())
+    if (step := _element(key, like.shape)) is not None:
+        return Handle(aliasing.select(handle, step))
+    given, items, backend = _parse(key, like)
+    step = selection(items, tuple(like.shape), backend)
     if not step.shape and not any(item is Ellipsis for item in items):
-        return Handle(step.read(value))
+        return Handle(aliasing.select(handle, step))
     # An integer scalar indexes as an int does; a 0-d array does not.
     copies = any(map(_is_not_a_scalar, given)) or any(
         _is_index_array(item) and (item.shape or dtype_of(item) == BOOL) for item in items
@@ -211,7 +246,9 @@ def getitem(handle: Handle, key: Any) -> Handle:
         return aliasing.view(handle, step)
     if isinstance(step, Gather) and step.order != sorted(step.order):
         aliasing.note_mixed_layouts()
-    return Handle(step.read(value), aliasing.Origin(contiguous=aliasing.results_are_contiguous()))
+    return Handle(
+        aliasing.select(handle, step), aliasing.Origin(contiguous=aliasing.results_are_contiguous())
+    )
 
 
 def fitted(new: Value, shape: Shape, backend: Backend | None) -> Value:
@@ -224,17 +261,24 @@ def fitted(new: Value, shape: Shape, backend: Backend | None) -> Value:
     return ops.spread(ops.reshaped(new, own), shape, join([backend, placement(new)], "Assignment"))
 
 
+def _masked_write(items: list[Any], shape: Shape, new: Value, backend: Backend) -> tuple[Value, Value] | None:
+    """The condition and row for `where`, if one row goes to all the places of a mask, however many."""
+    mask = items[0] if len(items) == 1 and _is_index_array(items[0]) else None
+    if mask is None or dtype_of(mask) != BOOL or tuple(mask.shape) != shape[: len(mask.shape)]:
+        return None
+    rest = shape[len(mask.shape) :]
+    if len(new.shape) > len(rest):
+        return None
+    column = ops.reshaped(mask, (*mask.shape, *(1,) * len(rest))) if mask.shape else mask
+    return column, fitted(new, rest, backend)
+
+
 def written(value: Value, key: Any, source: Any) -> Value:
     """`value` after `value[key] = source`."""
     _, items, backend = _parse(key, value)
     shape, new = tuple(value.shape), cast(source, dtype_of(value))
-    mask = items[0] if len(items) == 1 and _is_index_array(items[0]) else None
-    if mask is not None and dtype_of(mask) == BOOL and tuple(mask.shape) == shape[: len(mask.shape)]:
-        rest = shape[len(mask.shape) :]
-        if len(new.shape) <= len(rest):
-            # The same row goes everywhere, so how many places there are does not matter.
-            column = ops.reshaped(mask, (*mask.shape, *(1,) * len(rest))) if mask.shape else mask
-            return ops.where(column, fitted(new, rest, backend), value)
+    if masked := _masked_write(items, shape, new, backend):
+        return ops.where(*masked, value)
     step = selection(items, shape, backend)
     return step.write(value, fitted(new, step.shape, backend))
 
@@ -242,4 +286,11 @@ def written(value: Value, key: Any, source: Any) -> Value:
 def setitem(handle: Handle, key: Any, source: Any) -> None:
     if aliasing.is_scalar(handle):
         raise ArgumentTypeError("A scalar cannot be assigned into. Make it an array with xp.asarray first.")
-    aliasing.store(handle, written(unbox(handle), key, source))
+    like = check_alive(handle._described())
+    shape, new, backend = tuple(like.shape), cast(source, dtype_of(like)), placement(like) or NUMPY
+    if (step := _element(key, shape)) is None:
+        items = _parse(key, like)[1]
+        if masked := _masked_write(items, shape, new, backend):
+            return aliasing.store(handle, ops.where(*masked, unbox(handle)))
+        step = selection(items, shape, backend)
+    aliasing.store(handle, fitted(new, step.shape, backend), step)

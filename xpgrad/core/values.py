@@ -73,9 +73,10 @@ class Trace:
         target = "a plain array" if kind is np.ndarray else f"a Python {kind.__name__}"
         if self.differentiates:
             raise ConversionError(
-                f"Converting this handle to {target} would lose its derivative. Use xp functions, and make "
-                "buffers with xp.zeros or xp.asarray rather than a plain array. To drop the derivative use "
-                "xg.stop_gradient; to wrap outside code use xg.custom_vjp."
+                f"Converting this handle to {target} would lose its derivative. For np.array, np.asarray or "
+                "a write into np.zeros, use `import xpgrad.numpy as np`, or xp.asarray and xp.zeros; for a "
+                "SciPy sparse matrix, xg.sparse. To drop the derivative use xg.stop_gradient; to wrap "
+                "outside code use xg.custom_vjp."
             )
         raise ConversionError(
             f"Inside {self.label} this handle stands for many values, so it cannot become {target}. "

@@ -6,10 +6,11 @@ been through `wrap_index`.
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Piece
 from xpgrad.core.primitive import Primitive
-from xpgrad.core.rules import Linear, with_batch_axis
-from xpgrad.core.values import BOOL, Shape, Spec, Value, dtype_of, placement
+from xpgrad.core.rules import Linear, Rule, same, with_batch_axis
+from xpgrad.core.values import BOOL, HOST_SCALARS, Shape, Spec, Value, dtype_of, placement
 from xpgrad.errors import ConversionError
 
 Region: TypeAlias = tuple[int | range, ...]
+P = TypeVar("P", bound=Primitive)
 
 
 def region_shape(at: Region) -> Shape:
@@ -36,9 +38,8 @@ def _as_slice(span: range) -> slice:
     return slice(span[0], stop if stop >= 0 else None, span.step)
 
 
-@functools.lru_cache(maxsize=1024)
 def as_key(at: Region) -> tuple[int | slice, ...]:
-    return tuple(_as_slice(entry) if isinstance(entry, range) else entry for entry in at)
+    return tuple([_as_slice(entry) if isinstance(entry, range) else entry for entry in at])
 
 
 def sliced(x: Value, at: Region) -> Value:
@@ -60,20 +61,66 @@ def flipped(x: Value, axis: int) -> Value:
     return slice_axis(x, axis, range(x.shape[axis])[::-1])
 
 
-class Update(Linear):
-    """Gives its first operand with a part changed. `in_place` does so to a buffer that nothing else holds."""
+def _variant(primitive: P, impl: Callable[..., Value]) -> P:
+    """The same op with another implementation. Rules call their own op, so tangents get it too."""
+    variant = copy.copy(primitive)
+    variant.impl = impl
+    return variant
 
-    def __init__(self, name: str, *, in_place: Callable[..., None], **record: Any) -> None:
-        def impl(backend: Backend, x: Value, *rest: Value, **params: Any) -> Value:
-            x = backend.copy(x)
-            in_place(backend, x, *rest, **params)
+
+class Reader(Linear):
+    """Gives a part of its operand. `copying` is the same op, with a result that shares no memory."""
+
+    def __init__(self, name: str, *, gives_view: bool = False, **record: Any) -> None:
+        super().__init__(name, **record)
+        self.copying = self
+        if gives_view:
+            self.copying = _variant(self, self._copy)
+            self.copying.batch = functools.partial(_batch_region, self.copying)
+
+    def _copy(self, backend: Backend, x: Value, **params: Any) -> Value:
+        part = self.impl(backend, x, **params)
+        return part if type(part) in HOST_SCALARS else backend.copy(part)
+
+
+class Update(Linear):
+    """Gives its first operand with the part that `reader` reads replaced, or added to.
+
+    `in_place` is the same op for a first operand that nothing else holds. `batch` takes the op first.
+    """
+
+    def __init__(
+        self, name: str, *, change: Callable[..., None], reader: Reader, replaces: bool, batch: Rule
+    ) -> None:
+        def in_place(backend: Backend, x: Value, *rest: Value, **params: Any) -> Value:
+            change(backend, x, *rest, **params)
             return x
 
-        def shape(x: Value, *rest: Value, **params: Any) -> Spec:
-            return Spec(x.shape, dtype_of(x))
+        def batch_in_place(args: Sequence[Value], batched: Sequence[bool], size: int, **params: Any) -> Value:
+            return batch(self.in_place if batched[0] else self, args, batched, size, **params)
 
-        super().__init__(name, arity=2, impl=impl, shape=shape, **record)
-        self.in_place = in_place
+        super().__init__(
+            name,
+            arity=2,
+            impl=lambda backend, x, *rest, **params: in_place(backend, backend.copy(x), *rest, **params),
+            shape=lambda x, *rest, **params: Spec(x.shape, dtype_of(x)),
+            batch=functools.partial(batch, self),
+            transpose=self._transpose,
+            drops=(0,) if replaces else (),
+        )
+        self.reader = reader
+        self.replaces = replaces
+        self.original = self
+        self.in_place: Update = _variant(self, in_place)
+        self.in_place.batch = batch_in_place
+
+    def _transpose(self, operands: Sequence[Value], **params: Any) -> list[Rule]:
+        _, part, *indices = operands
+
+        def rest(t: Value) -> Value:
+            return self(t, ops.zeros(part.shape, dtype_of(t), placement(t)), *indices, **params)
+
+        return [rest if self.replaces else same, lambda t: self.reader(t, *indices, **params)]
 
 
 def _batch_region(
@@ -93,30 +140,46 @@ def _increase(backend: Backend, x: Value, extra: Value, *, at: Region) -> None:
         x[as_key(at)] += extra
 
 
-index: Linear = Linear(
+index: Reader = Reader(
     "index",
+    gives_view=True,
     impl=lambda backend, x, *, at: x[as_key(at)],
     shape=lambda x, *, at: Spec(region_shape(at), dtype_of(x)),
     batch=lambda args, batched, size, *, at: _batch_region(index, args, batched, size, at),
     transpose=lambda operands, *, at: [lambda t: Piece(index_add, t, (), {"at": at})],
 )
+index_update = Update("index_update", change=_assign, reader=index, replaces=True, batch=_batch_region)
+index_add: Update = Update("index_add", change=_increase, reader=index, replaces=False, batch=_batch_region)
 
-index_update: Update = Update(
-    "index_update",
-    in_place=_assign,
-    batch=lambda args, batched, size, *, at: _batch_region(index_update, args, batched, size, at),
-    transpose=lambda operands, *, at: [
-        lambda t: index_update(t, ops.zeros(region_shape(at), dtype_of(t), placement(t)), at=at),
-        lambda t: index(t, at=at),
-    ],
-    drops=(0,),
+
+# Single elements, given by one plain NumPy vector of coordinates for each of the last axes. `put` takes
+# no element twice.
+
+
+def _batch_put(primitive: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
+    return primitive(*with_batch_axis(args[:2], batched[:2], size), *args[2:])
+
+
+pick: Reader = Reader(
+    "pick",
+    impl=lambda backend, x, *coordinates: x[..., *coordinates],
+    shape=lambda x, *coordinates: Spec((*x.shape[: -len(coordinates)], *coordinates[0].shape), dtype_of(x)),
+    batch=lambda args, batched, size: pick(*args),
+    transpose=lambda operands: [lambda t: Piece(put_add, t, tuple(operands[1:]), {})],
 )
-
-index_add: Update = Update(
-    "index_add",
-    in_place=_increase,
-    batch=lambda args, batched, size, *, at: _batch_region(index_add, args, batched, size, at),
-    transpose=lambda operands, *, at: [lambda t: t, lambda t: index(t, at=at)],
+put = Update(
+    "put",
+    change=lambda backend, x, new, *coordinates: x.__setitem__((..., *coordinates), new),
+    reader=pick,
+    replaces=True,
+    batch=_batch_put,
+)
+put_add: Update = Update(
+    "put_add",
+    change=lambda backend, x, extra, *coordinates: np.add.at(x, (..., *coordinates), extra),
+    reader=pick,
+    replaces=False,
+    batch=_batch_put,
 )
 
 
@@ -144,7 +207,7 @@ def _batch_take(args: Sequence[Value], batched: Sequence[bool], size: int) -> Va
     return take(_merged(x), _per_example(ids, size, x.shape[1], placement(x)))
 
 
-take: Linear = Linear(
+take: Reader = Reader(
     "take",
     impl=_take,
     shape=lambda x, ids: Spec((*ids.shape, *x.shape[1:]), dtype_of(x)),
@@ -164,17 +227,14 @@ def _scatter_add(backend: Backend, x: Value, extra: Value, ids: Value) -> None:
         backend.scatter_add(x, ids, extra)
 
 
-def _batch_scatter_add(args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
+def _batch_scatter_add(_: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
     x, extra, ids = with_batch_axis(args, batched, size)
     ids = _per_example(ids, size, x.shape[1], placement(x))
     return ops.reshaped(scatter_add(_merged(x), extra, ids), x.shape)
 
 
 scatter_add: Update = Update(
-    "scatter_add",
-    in_place=_scatter_add,
-    batch=_batch_scatter_add,
-    transpose=lambda operands: [lambda t: t, lambda t: take(t, operands[2])],
+    "scatter_add", change=_scatter_add, reader=take, replaces=False, batch=_batch_scatter_add
 )
 
 
