@@ -25,6 +25,7 @@ from xpgrad.core.operands import (
     unbox,
     unshared,
 )
+from xpgrad.core.primitives import dispersion
 from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
 from xpgrad.core.xp.manipulation import concat, take_along_axis
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
@@ -120,8 +121,8 @@ def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any
     return sum(Handle(ops.convert(array_value(x), BOOL)), axis=axis, keepdims=keepdims)
 
 
-def _average(value: Value, axes: Shape, correction: float = 0) -> Value:
-    count = builtins.max(math.prod(value.shape[axis] for axis in axes) - correction, 0)
+def _average(value: Value, axes: Shape) -> Value:
+    count = math.prod(value.shape[axis] for axis in axes)
     dtype = dtype_of(value)
     # A float16 total, or count, overflows long before the mean does.
     wide = ops.convert(value, np.promote_types(dtype, np.float32))
@@ -140,19 +141,31 @@ def squared_size(value: Value) -> Value:
     return ops.square(value)
 
 
-def _variance(x: Any, axis: Any, correction: float) -> tuple[Value, Shape]:
+def _spread(primitive: dispersion.Dispersion, x: Any, axis: Any, correction: Any, keepdims: bool) -> Any:
     value = inexact(x)
-    axes = sorted_axes(value, axis)
-    return _average(squared_size(ops.subtract(value, _average(value, axes))), axes, correction), axes
+    axes, dtype = sorted_axes(value, axis), dtype_of(value)
+    size = math.prod(value.shape[axis] for axis in axes)
+    count = size - float(correction)
+    wide = ops.convert(value, np.promote_types(dtype, np.float32))
+    if size == 0 or not count > 0:
+        result = ops.multiply(reduce(ops.reduce_sum, wide, axes), math.nan)
+    elif axes:
+        result = primitive(wide, axes=axes, count=count)
+    else:
+        result = ops.reshaped(
+            primitive(ops.reshaped(wide, (1, *wide.shape)), axes=(0,), count=count), wide.shape
+        )
+    return finish(ops.convert(result, ops.real_dtype(dtype)), axes, keepdims)
 
 
 def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Any:
-    return finish(*_variance(x, axis, correction), keepdims)
+    """The squared distances from the mean, summed and divided by the count less `correction`."""
+    return _spread(dispersion.variance, x, axis, correction, keepdims)
 
 
 def std(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Any:
-    variance, axes = _variance(x, axis, correction)
-    return finish(ops.norm_root(variance), axes, keepdims)
+    """The root of `var`, even where `var` is out of range. On constant data its derivative is 0."""
+    return _spread(dispersion.standard_deviation, x, axis, correction, keepdims)
 
 
 def _running(
