@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from xpgrad.backends.base import Backend
+import numpy as np
+
+from xpgrad.backends.base import Backend, DType
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
-from xpgrad.core.masks import Masked, Piece
+from xpgrad.core.masks import Masked
 from xpgrad.core.scratch import Scratch
-from xpgrad.core.values import BOOL, ON_HOST, Params, Shape, Spec, Value, dtype_of
+from xpgrad.core.values import BOOL, Params, Shape, Value
 
 
-class Write(NamedTuple):
-    """What the tape keeps of an update. The cotangent of its result goes on as that of the array written to."""
+class Place(NamedTuple):
+    """What the tape keeps of a read or a write. `shape` is that of the array read, or of the part written."""
 
     update: ops.Update
     shape: Shape
+    dtype: DType
+    backend: Backend | None
     indices: tuple[Value, ...]
     params: Params
 
@@ -24,44 +28,46 @@ class Write(NamedTuple):
 class Pieces:
     """A cotangent that is worked on part by part. `live` is None while all are, or if nobody asks."""
 
-    __slots__ = ("backend", "live", "total")
+    __slots__ = ("live", "total")
 
-    def __init__(self, start: Any, spec: Spec, backend: Backend | None, keep_mask: bool) -> None:
-        self.backend = backend
+    def __init__(self, start: Any, place: Place, *, keep_mask: bool) -> None:
         self.live = None
         if start is None:
-            self.total = Scratch(ops.zeros(*spec, backend), owned=True)
+            self.total = Scratch(ops.zeros(place.shape, place.dtype, place.backend), owned=True)
             if keep_mask:
-                self.live = Scratch(ops.zeros(spec.shape, BOOL, backend), owned=True)
+                self.live = Scratch(ops.zeros(place.shape, BOOL, place.backend), owned=True)
         else:
             self.total = Scratch(masks.dense(start))
             if keep_mask and type(start) is Masked:
                 self.live = Scratch(masks.live_mask(start, start.value))
 
-    def add(self, piece: Piece) -> None:
-        extra = masks.dense(piece.value)
-        self.total.update(piece.add, extra, *piece.indices, **piece.params)
+    def add(self, read: Place, t: Any) -> None:
+        extra = masks.dense(t)
+        self.total.update(read.update, extra, *read.indices, **read.params)
         if self.live is not None:
-            live = masks.live_mask(piece.value, extra, self.backend)
-            self.live.update(piece.add, live, *piece.indices, **piece.params)
+            live = masks.live_mask(t, extra, read.backend)
+            self.live.update(read.update, live, *read.indices, **read.params)
 
-    def part(self, write: Write) -> Any:
+    def part(self, write: Place) -> Any:
         """The cotangent of what was written."""
         value = self.total.read(write.update.reader, *write.indices, **write.params)
         if self.live is None:
             return value
         live = self.live.read(write.update.reader, *write.indices, **write.params)
-        return value if type(live) in ON_HOST and live.all() else Masked(value, live, True)
+        all_live = live is np.True_ or (type(live) is np.ndarray and live.all())
+        return value if all_live else Masked(value, live, True)
 
-    def discard(self, write: Write, *, keep_mask: bool) -> None:
+    def discard(self, write: Place, *, keep_mask: bool) -> None:
         """Take out the part that was overwritten."""
-        whole = self.total.value
-        if self.live is None and keep_mask:
-            self.live = Scratch(ops.spread(BOOL.type(True), tuple(whole.shape), self.backend), owned=True)
-        self.live = self.live if keep_mask else None
-        for scratch, dtype in (self.total, dtype_of(whole)), (self.live, BOOL):
+        if not keep_mask:
+            self.live = None
+        elif self.live is None:
+            self.live = Scratch(
+                ops.spread(np.True_, tuple(self.total.value.shape), write.backend), owned=True
+            )
+        for scratch, dtype in (self.total, write.dtype), (self.live, BOOL):
             if scratch is not None:
-                zeros = ops.zeros(write.shape, dtype, self.backend)
+                zeros = ops.zeros(write.shape, dtype, write.backend)
                 scratch.update(write.update, zeros, *write.indices, **write.params)
 
     def finished(self) -> Any:

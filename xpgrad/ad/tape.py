@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.ad.cotangents import Pieces, Write
+from xpgrad.ad.cotangents import Pieces, Place
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
-from xpgrad.core.masks import Masked, Piece
+from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive, run_rule
 from xpgrad.core.rules import Elementwise, Linear
 from xpgrad.core.values import (
@@ -25,8 +25,6 @@ from xpgrad.core.values import (
     check_alive,
     dtype_of,
     is_inexact,
-    placement,
-    spec_of,
 )
 
 _new = object.__new__
@@ -48,7 +46,7 @@ class Taped(Tracer):
 class Tape(Trace):
     """An elementwise op adds one entry per operand: (slot, parent, partial, kept values, fit), where
     `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's.
-    Any other op adds one entry: (slots, parents, pullback or `Write`, None, None).
+    Any other op adds one entry: (slots, parents, what it keeps, None, the method that walks back over it).
     """
 
     __slots__ = ("entries", "maskless", "next_slot")
@@ -110,7 +108,31 @@ class Tape(Trace):
             self.entries.append((slot, y.slot, for_y, for_y.keeps(values), None))
         return result
 
+    def _read(self, reader: ops.Reader, args: Sequence[Value], params: Params) -> Value:
+        x, indices = args[0], tuple(args[1:])
+        result = Taped(self, reader(x.primal, *indices, **params), x.dtype)
+        if x.slot in self.maskless:
+            self.maskless.add(result.slot)
+        place = Place(reader.transposed, x.shape, x.dtype, x.backend, indices, params)
+        self.entries.append((result.slot, x.slot, place, None, Tape._unread))
+        return result
+
+    def _write(self, update: ops.Update, args: Sequence[Value], params: Params) -> Value:
+        (x, x_slot), (part, part_slot) = [(a.primal, a.slot) if self.owns(a) else (a, None) for a in args[:2]]
+        indices = tuple(args[2:])
+        out = run_rule(self, update, x, part, *indices, **params)
+        result = Taped(self, out, dtype_of(out))
+        if all(slot is None or slot in self.maskless for slot in (x_slot, part_slot)):
+            self.maskless.add(result.slot)
+        place = Place(update.original, tuple(part.shape), result.dtype, result.backend, indices, params)
+        self.entries.append((result.slot, (x_slot, part_slot), place, None, Tape._unwrite))
+        return result
+
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if type(primitive) is ops.Reader:
+            return run_rule(self, self._read, primitive, args, params)
+        if type(primitive) is ops.Update:
+            return self._write(primitive, args, params)
         mine = [arg if self.owns(arg) else None for arg in args]
         primals = [arg if taped is None else taped.primal for arg, taped in zip(args, mine)]
         if not primitive.differentiable:
@@ -129,18 +151,14 @@ class Tape(Trace):
                 )
             return result
         needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
-        if type(primitive) is ops.Update:
-            out = run_rule(self, primitive, *primals, **params)
-            pullback: Any = Write(primitive.original, tuple(primals[1].shape), tuple(primals[2:]), params)
-        else:
-            out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
+        out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
         outs = out if primitive.multiple else [out]
         results = [Taped(self, value, dtype_of(value)) if is_inexact(value) else value for value in outs]
         slots = [value.slot if self.owns(value) else None for value in results]
         if not primitive.passes_masks or (isinstance(primitive, Linear) and VALUE_AND_MASK not in needs):
             self.maskless.update(slot for slot in slots if slot is not None)
-        parents = [None if t is None else (t.slot, Spec(t.shape, t.dtype), t.backend) for t in mine]
-        self.entries.append((slots if primitive.multiple else slots[0], parents, pullback, None, None))
+        parents = [None if t is None else t.slot for t in mine]
+        self.entries.append((slots if primitive.multiple else slots[0], parents, pullback, None, Tape._pull))
         return results if primitive.multiple else results[0]
 
     def backward(
@@ -161,7 +179,7 @@ class Tape(Trace):
             while entries:
                 slot, parent, partial, kept, fit = entries.pop()
                 if kept is None:
-                    (self._unwrite if type(partial) is Write else self._pull)(totals, slot, parent, partial)
+                    fit(self, totals, slot, parent, partial)
                     continue
                 if slot != current:
                     current, t, totals[slot] = slot, totals[slot], None
@@ -200,33 +218,29 @@ class Tape(Trace):
         elif (t := _taken(totals, slots)) is None:
             return
         for parent, term in zip(parents, pullback(t)):
-            if parent is None or term is None:
-                continue
-            slot, spec, backend = parent
-            earlier = totals[slot]
-            if type(term) is not Piece:
-                totals[slot] = masks.plus(_finished(earlier), term)
-                continue
-            if type(earlier) is not Pieces:
-                earlier = totals[slot] = Pieces(earlier, spec, backend, slot not in self.maskless)
-            earlier.add(term)
+            if parent is not None and term is not None:
+                totals[parent] = masks.plus(_finished(totals[parent]), term)
 
-    def _unwrite(self, totals: list[Any], slot: int, parents: Sequence[Any], write: Write) -> None:
+    def _unread(self, totals: list[Any], slot: int, array: int, place: Place) -> None:
+        if (t := _taken(totals, slot)) is not None:
+            if type(pieces := totals[array]) is not Pieces:
+                pieces = totals[array] = Pieces(pieces, place, keep_mask=array not in self.maskless)
+            pieces.add(place, t)
+
+    def _unwrite(self, totals: list[Any], slot: int, parents: Sequence[Any], place: Place) -> None:
         pieces, totals[slot] = totals[slot], None
         if pieces is None:
             return
-        array, part = parents[:2]
+        array, part = parents
         if type(pieces) is not Pieces:
-            start = masks.dense(pieces) if slot in self.maskless else pieces
-            value = start.value if type(start) is Masked else start
-            pieces = Pieces(start, spec_of(value), placement(value), True)
+            pieces = Pieces(pieces, place, keep_mask=slot not in self.maskless)
         if part is not None:
-            totals[part[0]] = masks.plus(_finished(totals[part[0]]), pieces.part(write))
+            totals[part] = masks.plus(_finished(totals[part]), pieces.part(place))
         if array is not None:
-            if write.update.replaces:
-                pieces.discard(write, keep_mask=array[0] not in self.maskless)
-            earlier = _finished(totals[array[0]])
-            totals[array[0]] = pieces if earlier is None else masks.plus(earlier, pieces.finished())
+            if place.update.replaces:
+                pieces.discard(place, keep_mask=array not in self.maskless)
+            earlier = _finished(totals[array])
+            totals[array] = pieces if earlier is None else masks.plus(earlier, pieces.finished())
 
 
 def _taken(totals: list[Any], slot: int) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
-from xpgrad.core.values import BOOL, Params, Shape, Value, dtype_of, placement
+from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
 
 
 class Masked(NamedTuple):
@@ -23,15 +23,6 @@ class Masked(NamedTuple):
     value: Value
     live: Value
     clean: bool = False
-
-
-class Piece(NamedTuple):
-    """A cotangent for part of an array: `add(zeros, value, *indices, **params)`, not yet carried out."""
-
-    add: ops.Update
-    value: Any
-    indices: tuple[Value, ...]
-    params: Params
 
 
 def dense(t: Any) -> Value:

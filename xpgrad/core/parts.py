@@ -41,7 +41,8 @@ class Block(NamedTuple):
     shape: Shape
 
     def read(self, scratch: Scratch) -> Value:
-        return ops.reshaped(ops.permuted(scratch.read(ops.index, at=self.at), self.order), self.shape)
+        value = scratch.read(ops.index, at=self.at)
+        return ops.reshaped(ops.permuted(value, self.order) if self.order else value, self.shape)
 
     def write(self, scratch: Scratch, new: Value) -> None:
         sizes = ops.region_shape(self.at)

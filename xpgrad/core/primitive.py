@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.frames import Frame, current_frame
-from xpgrad.core.values import HOST_SCALARS, Params, Trace, Value, join, newest_trace, placement
+from xpgrad.core.values import HOST_SCALARS, ON_HOST, Params, Trace, Value, join, newest_trace, placement
 from xpgrad.errors import UnsupportedError, XpgradError
 
 # What a reverse pass wants for an operand.
@@ -85,7 +85,8 @@ class Primitive:
 
     def evaluate(self, args: Sequence[Value], params: Params) -> Any:
         """Run on plain arrays."""
-        backend = join(map(placement, args), self.name) or NUMPY
+        on_host = ON_HOST.issuperset(map(type, args))
+        backend = NUMPY if on_host else join(map(placement, args), self.name) or NUMPY
         try:
             if backend is NUMPY:
                 return self.impl(backend, *args, **params)

@@ -190,24 +190,18 @@ class Binary(Elementwise):
         return [arg.item() if type(arg) in HOST_SCALARS else arg for arg in args]
 
 
-class Linear(Primitive):
+class Rearranging(Primitive):
     """An op that moves or adds the elements of its first `arity` operands (None: all); the rest are indices.
 
-    `transpose(operands, **params)` gives one function per linear operand, so that only the wanted
-    ones run. Of those operands it sees just the `Spec`. On booleans these ops add by `or`, so the same
-    rules carry masks. `drops` lists the operands whose transpose leaves elements out.
+    On booleans these ops add by `or`, so the same rules carry masks.
     """
 
     differentiable = True
     passes_masks = True
 
-    def __init__(
-        self, name: str, *, transpose: Rule, arity: int | None = 1, drops: tuple[int, ...] = (), **record: Any
-    ) -> None:
+    def __init__(self, name: str, *, arity: int | None = 1, **record: Any) -> None:
         super().__init__(name, **record)
-        self.transpose = transpose
         self.arity = arity
-        self.drops = drops
 
     def jvp(
         self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
@@ -222,6 +216,16 @@ class Linear(Primitive):
             tangent = masks.Masked(tangent, live, True)
         return self(*args, **params), tangent
 
+
+class Linear(Rearranging):
+    """`transpose(operands, **params)` gives one function per linear operand, so that only the wanted ones
+    run. Of those operands it sees just the `Spec`.
+    """
+
+    def __init__(self, name: str, *, transpose: Rule, **record: Any) -> None:
+        super().__init__(name, **record)
+        self.transpose = transpose
+
     def vjp(
         self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
     ) -> tuple[Any, Pullback]:
@@ -232,12 +236,9 @@ class Linear(Primitive):
             value, was_masked = masks.dense(t), type(t) is masks.Masked
             results: list[Any] = []
             for_masks = None
-            for position, (need, rule) in enumerate(zip(needs, self.transpose(operands, **params))):
+            for need, rule in zip(needs, self.transpose(operands, **params)):
                 result = rule(value) if need else None
-                if need == VALUE_AND_MASK and type(result) is masks.Piece:
-                    if was_masked:
-                        result = result._replace(value=masks.Masked(value, t.live, True))
-                elif need == VALUE_AND_MASK and (was_masked or position in self.drops):
+                if need == VALUE_AND_MASK and was_masked:
                     for_masks = masks.live_mask(t, value) if for_masks is None else for_masks
                     result = masks.Masked(result, rule(for_masks), True)
                 results.append(result)

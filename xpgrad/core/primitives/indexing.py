@@ -16,9 +16,8 @@ import numpy as np
 
 from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
-from xpgrad.core.masks import Piece
 from xpgrad.core.primitive import Primitive
-from xpgrad.core.rules import Linear, Rule, same, with_batch_axis
+from xpgrad.core.rules import Rearranging, Rule, with_batch_axis
 from xpgrad.core.values import BOOL, HOST_SCALARS, Shape, Spec, Value, dtype_of, placement
 from xpgrad.errors import ConversionError
 
@@ -68,8 +67,11 @@ def _variant(primitive: P, impl: Callable[..., Value]) -> P:
     return variant
 
 
-class Reader(Linear):
+class Reader(Rearranging):
     """Gives a part of its operand. `copying` is the same op, with a result that shares no memory."""
+
+    # The update that adds to the same part.
+    transposed: Update
 
     def __init__(self, name: str, *, gives_view: bool = False, **record: Any) -> None:
         super().__init__(name, **record)
@@ -83,7 +85,7 @@ class Reader(Linear):
         return part if type(part) in HOST_SCALARS else backend.copy(part)
 
 
-class Update(Linear):
+class Update(Rearranging):
     """Gives its first operand with the part that `reader` reads replaced, or added to.
 
     `in_place` is the same op for a first operand that nothing else holds. `batch` takes the op first.
@@ -105,22 +107,14 @@ class Update(Linear):
             impl=lambda backend, x, *rest, **params: in_place(backend, backend.copy(x), *rest, **params),
             shape=lambda x, *rest, **params: Spec(x.shape, dtype_of(x)),
             batch=functools.partial(batch, self),
-            transpose=self._transpose,
-            drops=(0,) if replaces else (),
         )
         self.reader = reader
         self.replaces = replaces
+        if not replaces:
+            reader.transposed = reader.copying.transposed = self
         self.original = self
         self.in_place: Update = _variant(self, in_place)
         self.in_place.batch = batch_in_place
-
-    def _transpose(self, operands: Sequence[Value], **params: Any) -> list[Rule]:
-        _, part, *indices = operands
-
-        def rest(t: Value) -> Value:
-            return self(t, ops.zeros(part.shape, dtype_of(t), placement(t)), *indices, **params)
-
-        return [rest if self.replaces else same, lambda t: self.reader(t, *indices, **params)]
 
 
 def _batch_region(
@@ -146,7 +140,6 @@ index: Reader = Reader(
     impl=lambda backend, x, *, at: x[as_key(at)],
     shape=lambda x, *, at: Spec(region_shape(at), dtype_of(x)),
     batch=lambda args, batched, size, *, at: _batch_region(index, args, batched, size, at),
-    transpose=lambda operands, *, at: [lambda t: Piece(index_add, t, (), {"at": at})],
 )
 index_update = Update("index_update", change=_assign, reader=index, replaces=True, batch=_batch_region)
 index_add: Update = Update("index_add", change=_increase, reader=index, replaces=False, batch=_batch_region)
@@ -165,7 +158,6 @@ pick: Reader = Reader(
     impl=lambda backend, x, *coordinates: x[..., *coordinates],
     shape=lambda x, *coordinates: Spec((*x.shape[: -len(coordinates)], *coordinates[0].shape), dtype_of(x)),
     batch=lambda args, batched, size: pick(*args),
-    transpose=lambda operands: [lambda t: Piece(put_add, t, tuple(operands[1:]), {})],
 )
 put = Update(
     "put",
@@ -212,7 +204,6 @@ take: Reader = Reader(
     impl=_take,
     shape=lambda x, ids: Spec((*ids.shape, *x.shape[1:]), dtype_of(x)),
     batch=_batch_take,
-    transpose=lambda operands: [lambda t: Piece(scatter_add, t, (operands[1],), {})],
 )
 
 
