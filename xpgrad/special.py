@@ -1,3 +1,8 @@
-"""To be written."""
+"""`xg.special` is the same module as `xp.special`."""
 
-__all__: list[str] = []
+import sys
+
+from xpgrad.core.xp import special
+from xpgrad.core.xp.special import *  # noqa: F403
+
+sys.modules[__name__] = special
