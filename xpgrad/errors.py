@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from types import FrameType
 
 from numpy.linalg import LinAlgError
@@ -66,6 +67,10 @@ class SingularMatrixError(XpgradError, LinAlgError):
     """A linear system has no single solution."""
 
 
+class FactorisationError(XpgradError, LinAlgError):
+    """A matrix is not finite or not positive definite, or its factorisation did not converge."""
+
+
 class BackendUnavailableError(XpgradError, RuntimeError, ImportError):
     """A known backend is not installed, or has no such device."""
 
@@ -82,6 +87,10 @@ class ConversionError(XpgradError, TypeError):
     """Converting a handle to a plain value would lose its derivative, batch or loop."""
 
 
+class ExchangeError(XpgradError, BufferError, ValueError, TypeError, AttributeError):
+    """An array cannot be taken over through DLPack."""
+
+
 class LeakedHandleError(XpgradError, RuntimeError):
     """A handle was used after its transform ended."""
 
@@ -92,3 +101,16 @@ class MutationError(XpgradError, ValueError, RuntimeError):
 
 class EagerFallbackWarning(RuntimeWarning):
     """A call to a compiled function ran op by op."""
+
+
+class DegenerateSpectrumWarning(RuntimeWarning):
+    """A derivative passed through factors that the matrix does not determine, and may be wrong."""
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn at the user's line."""
+    frame: FrameType | None = sys._getframe()
+    level, target = 1, user_frame()
+    while frame is not None and frame is not target:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
