@@ -2,7 +2,11 @@
 
 import math
 
-from tests.ad.cases.source import case, reduction
+import numpy as np
+import scipy.linalg
+
+import xpgrad as xg
+from tests.ad.cases.source import REFERENCE, case, reduction
 
 reduction("linalg.vector_norm", "fc", least=1, ord=(2, 3, 1, 0, 1.5, 0.5, -1, math.inf, -math.inf))
 
@@ -41,3 +45,172 @@ def _(s, call):
     a = s.matrices()
     size = a.shape[-1]
     return call(), a, s.array(s.pick((size,), (size, s.size()), (2, *(1,) * (a.ndim - 2), size, 1)))
+
+
+def _complex(x):
+    return x.astype(np.promote_types(x.dtype, np.complex64))
+
+
+def _separated(s, height=None, width=None, least=0):
+    """Matrices whose eigenvalues and singular values lie apart, with a positive definite triangle."""
+    height = s.pick(*[size for size in (3, 2, 4, 1, 0) if size >= least]) if height is None else height
+    width = height if width is None else width
+    steps = np.eye(height, width) * (1 + 0.8 * np.arange(width))
+    return (s.array((*s.shape(max_rank=1), height, width), -1, 1) / 5 + steps).astype(s.dtype)
+
+
+def _oblong(s, least=0):
+    shapes = (4, 2), (2, 4), (3, 3), (3, 2), (1, 1), (1, 3), (0, 2), (2, 0)
+    return _separated(s, *s.pick(*[shape for shape in shapes if min(shape) >= least]))
+
+
+def _columns(s, a):
+    height = a.shape[-2]
+    return s.array(s.pick((height, 2), (height,), (2, *(1,) * (a.ndim - 2), height, 1), (height, 0)))
+
+
+def _by_matrix(function, a, b=None):
+    """A SciPy function, applied to each matrix of broadcast stacks."""
+    if b is not None and b.ndim == 1:
+        return _by_matrix(function, a, b[:, None])[..., 0]
+    operands = [a] if b is None else [a, b]
+    stack = np.broadcast_shapes(*[x.shape[:-2] for x in operands])
+    result = np.zeros((*stack, a.shape[-1], operands[-1].shape[-1]), a.dtype)
+    for at in np.ndindex(stack if a.size and result.size else 0):
+        result[at] = function(*[np.broadcast_to(x, stack + x.shape[-2:])[at] for x in operands])
+    return result
+
+
+case("linalg.det linalg.eigvalsh", "fc")(lambda s, call: (call(), _separated(s)))
+case("linalg.svdvals", "fc")(lambda s, call: (call(), _oblong(s)))
+case("linalg.cholesky", "fc")(lambda s, call: (call(upper=s.flag()), _separated(s)))
+case("linalg.qr", "fc")(lambda s, call: (call(mode=s.pick("complete", "reduced")), _oblong(s)))
+case("linalg.matrix_rank", "fc")(lambda s, call: (call(rtol=s.pick(None, 1e-4)), _oblong(s, least=1)))
+case("linalg.pinv", "fc")(lambda s, call: (call(rtol=s.pick(None, 1e-4)), _oblong(s)))
+case("linalg.diagonal")(lambda s, call: (call(offset=s.pick(1, 0, -1, 4)), s.any_array(min_rank=2)))
+case("linalg.trace", "fci")(lambda s, call: (call(offset=s.pick(1, 0, -1, -4)), s.any_array(min_rank=2)))
+
+
+@case("linalg.matrix_power", "fci")
+def _(s, call):
+    if s.dtype.startswith("int"):
+        return call(s.pick(3, 0, 1)), s.array((*s.shape(max_rank=1), 2, 2))
+    return call(s.pick(-3, 2, 0, 1, 5)), _separated(s) / 2
+
+
+@case("linalg.cross", "fci")
+def _(s, call):
+    lead = s.shape(max_rank=1)
+    if s.flag():
+        return (
+            call(axis=-1 - len(lead)),
+            s.array((3, *s.pick(lead, (1,) * len(lead)))),
+            s.array((2, 3, *lead)),
+        )
+    return call(), s.array((*s.broadcastable(lead), 3)), s.array((*lead, 3))
+
+
+@case("linalg.matrix_norm", "fc")
+def _(s, call):
+    order = s.pick("nuc", 2, -2, "fro", 1, -1, math.inf, -math.inf)
+    return call(ord=order, keepdims=s.flag()), _oblong(s, least=1)
+
+
+def _projectors(xp, left, right):
+    """The outer products of matching columns, in which their signs and phases cancel."""
+    return left[..., :, None, :] * xp.conj(right)[..., None, :, :]
+
+
+@case("linalg.eigh", "fc")
+def _(s, call):
+    def f(xp, a):
+        values, vectors = xp.linalg.eigh(a)
+        return values, _projectors(xp, vectors, vectors)
+
+    return f, _separated(s)
+
+
+@case("linalg.eig linalg.eigvals", "fc")
+def _(s, call):
+    def f(xp, a):
+        if call.name == "linalg.eigvals":
+            # Power sums, since the order of the eigenvalues is not fixed.
+            values = _complex(np.linalg.eigvals(a)) if xp is REFERENCE else xp.linalg.eigvals(a)
+            return xp.sum(values * values, axis=-1), xp.sum(xp.sin(values), axis=-1)
+        values, vectors = map(_complex, np.linalg.eig(a)) if xp is REFERENCE else xp.linalg.eig(a)
+        return xp.sum(vectors * vectors * values[..., None, :], axis=-1)
+
+    return f, _separated(s)
+
+
+@case("linalg.svd", "fc")
+def _(s, call):
+    full = not s.flag()
+
+    def f(xp, a):
+        u, values, vh = xp.linalg.svd(a, full_matrices=full)
+        v, count = xp.conj(vh.mT), values.shape[-1]
+        extra = [x[..., count:] @ xp.conj(x[..., count:].mT) for x in (u, v) if x.shape[-1] > count]
+        return values, _projectors(xp, u[..., :count], v[..., :count]), *extra
+
+    return f, _oblong(s)
+
+
+@case("linalg.solve_triangular", "fc")
+def _(s, call):
+    options = {"trans": s.pick("C", 0, 1), "lower": s.flag(), "unit_diagonal": s.flag()}
+
+    def f(xp, a, b):
+        if xp is REFERENCE:
+            return _by_matrix(lambda a, b: scipy.linalg.solve_triangular(a, b, **options), a, b)
+        return xg.linalg.solve_triangular(a, b, **options)
+
+    a = _separated(s)
+    return f, a, _columns(s, a)
+
+
+@case("linalg.cho_factor linalg.cho_solve", "fc")
+def _(s, call):
+    lower = s.flag()
+
+    def solved(library, a, b):
+        pair = library.cho_factor(a, lower=lower) if call.name == "linalg.cho_factor" else (a, lower)
+        return library.cho_solve(pair, b)
+
+    def f(xp, a, b):
+        if xp is REFERENCE:
+            return _by_matrix(lambda a, b: solved(scipy.linalg, a, b), a, b)
+        return solved(xg.linalg, a, b)
+
+    a = _separated(s)
+    return f, a, _columns(s, a)
+
+
+@case("linalg.lstsq", "fc")
+def _(s, call):
+    height, width = s.pick((4, 2), (2, 3), (2, 2), (3, 1), (0, 2))
+    a = (s.array((height, width), -1, 1) / 5 + np.eye(height, width) * (1 + np.arange(width))).astype(s.dtype)
+    b = s.array(s.pick((height, 2), (height,)))
+    return lambda xp, a, b: (np if xp is REFERENCE else xg).linalg.lstsq(a, b), a, b
+
+
+def _matrix_function(name, reference, *arguments):
+    @case(f"linalg.{name}", "fc")
+    def _(s, call):
+        def f(xp, a):
+            if xp is not REFERENCE:
+                return getattr(xg.linalg, name)(a, *arguments)
+            wide = a.astype(np.promote_types(a.dtype, float))
+            found = _by_matrix(reference, wide if name == "expm" else (wide + wide.mT.conj()) / 2)
+            return found.astype(a.dtype)
+
+        return f, _separated(s)
+
+
+_matrix_function("expm", scipy.linalg.expm)
+_matrix_function("expmh", scipy.linalg.expm)
+_matrix_function("logmh", scipy.linalg.logm)
+_matrix_function("sqrtmh", scipy.linalg.sqrtm)
+_matrix_function("invsqrtmh", lambda a: np.linalg.inv(scipy.linalg.sqrtm(a)))
+_matrix_function("powmh", lambda a: scipy.linalg.sqrtm(a) @ a, 1.5)
+_matrix_function("funmh", scipy.linalg.sinm, xg.xp.sin)

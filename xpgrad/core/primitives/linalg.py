@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.base import Backend
+from xpgrad.core import masks
 from xpgrad.core import primitives as ops
-from xpgrad.core.rules import Smooth, align_batched, broadcast_shapes
-from xpgrad.core.values import Spec, Value, dtype_of, placement
+from xpgrad.core.primitive import Primitive, Pullback
+from xpgrad.core.rules import Rule, Smooth, align_batched, broadcast_shapes, same
+from xpgrad.core.values import Params, Spec, Trace, Value, dtype_of, spec_of
 from xpgrad.errors import SingularMatrixError
 
 
@@ -41,28 +45,85 @@ matmul: Smooth = Smooth(
 )
 
 
+def is_linalg_error(error: Exception) -> bool:
+    return type(error).__name__ == "LinAlgError"  # Each library has its own.
+
+
+def _unless_singular(function: Callable[..., Value], *operands: Value) -> Value:
+    try:
+        return function(*operands)
+    except ValueError as error:
+        if not is_linalg_error(error):
+            raise
+        raise SingularMatrixError(
+            "The matrix is singular, so the system has no single solution. Use pinv or xg.linalg.lstsq."
+        ) from error
+
+
 def _solve(backend: Backend, x: Value, y: Value) -> Value:
     xp, shape = backend.xp, _product_shape(x, y).shape
-    x, y = xp.broadcast_to(x, (*shape[:-2], *x.shape[-2:])), xp.broadcast_to(y, shape)
-    try:
-        return xp.linalg.solve(x, y)
-    except ValueError as error:
-        if type(error).__name__ != "LinAlgError":  # Each library has its own.
-            raise
-        raise SingularMatrixError("The matrix is singular, so the system has no single solution.") from error
+    if 0 in shape:
+        return xp.empty(shape, dtype=x.dtype, device=backend.device)
+    if len(shape) > 2:
+        x, y = xp.broadcast_to(x, (*shape[:-2], *x.shape[-2:])), xp.broadcast_to(y, shape)
+    return _unless_singular(xp.linalg.solve, x, y)
 
 
-solve: Smooth = Smooth(
-    "solve",
-    impl=_solve,
-    shape=_product_shape,
-    batch=lambda args, batched, size: solve(*align_batched(args, batched)),
-    push=[lambda t, x, out: ops.negative(solve(x, matmul(t, out))), lambda t, x: solve(x, t)],
-    pull=[
-        lambda t, x, out: ops.negative(matmul(solve(transposed(x), t), transposed(out))),
-        lambda t, x: solve(transposed(x), t),
-    ],
-)
+def _side_by_side(stack: Value) -> Value:
+    """The columns of a stack of matrices, as one matrix."""
+    moved = ops.move_axis(stack, len(stack.shape) - 2, 0)
+    return ops.reshaped(moved, (moved.shape[0], math.prod(moved.shape[1:])))
+
+
+class Solver(Primitive):
+    """`inv(x) @ y`. `read` zeroes what is not read of `x`; `transposed` gives its transpose's params."""
+
+    differentiable = True
+
+    def __init__(self, name: str, impl: Rule, *, read: Rule = same, transposed: Rule = dict) -> None:
+        super().__init__(
+            name,
+            impl=impl,
+            shape=lambda x, y, **params: _product_shape(x, y),
+            batch=lambda args, batched, size, **params: self(*align_batched(args, batched), **params),
+        )
+        self.read = read
+        self.transposed = transposed
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        x, y = args
+        if len(y.shape) == 2 or math.prod(x.shape[:-2]) != 1:
+            return super().__call__(x, y, **params)
+        # One matrix is factorised once, however many right-hand sides share it.
+        found = super().__call__(ops.reshaped(x, x.shape[-2:]), _side_by_side(y), **params)
+        stack = _product_shape(x, y).shape[:-2]
+        return ops.move_axis(ops.reshaped(found, (y.shape[-2], *stack, y.shape[-1])), 0, len(stack))
+
+    def jvp(
+        self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params
+    ) -> tuple[Any, Any]:
+        out = self(*args, **params)
+        of_x, of_y = map(masks.dense, tangents)
+        with np.errstate(all="ignore"):
+            moved = None if of_x is None else ops.negative(matmul(self.read(of_x, **params), out))
+            return out, self(args[0], masks.plus(moved, of_y), **params)
+
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
+        x, shape, out = args[0], tuple(args[1].shape), self(*args, **params)
+
+        def pullback(t: Any) -> list[Any]:
+            back, of_x = self(transposed(x), masks.dense(t), **self.transposed(**params)), None
+            if needs[0]:
+                of_x = ops.sum_to(matmul(ops.negative(back), transposed(out)), tuple(x.shape))
+                of_x = self.read(of_x, **params)
+            return [of_x, ops.sum_to(back, shape) if needs[1] else None]
+
+        return out, pullback
+
+
+solve = Solver("solve", _solve)
 
 
 def diagonal_mask(rows: int, columns: int, offset: int, backend: Backend | None) -> Value:
@@ -70,9 +131,14 @@ def diagonal_mask(rows: int, columns: int, offset: int, backend: Backend | None)
     return ops.equal(row, ops.arange(columns, backend))
 
 
-def inverse(x: Value) -> Value:
-    size = x.shape[-1]
-    return solve(x, ops.convert(diagonal_mask(size, size, 0, placement(x)), dtype_of(x)))
+inverse: Smooth = Smooth(
+    "inverse",
+    impl=lambda backend, x: _unless_singular(backend.xp.linalg.inv, x),
+    shape=spec_of,
+    batch=lambda args, batched, size: inverse(*args),
+    push=[lambda t, out: ops.negative(matmul(matmul(out, t), out))],
+    pull=[lambda t, out: ops.negative(matmul(matmul(transposed(out), t), transposed(out)))],
+)
 
 
 def _push_slogdet(t: Value, x: Value, out: Sequence[Value]) -> list[Any]:

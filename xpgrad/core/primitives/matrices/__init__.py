@@ -1,0 +1,1 @@
+"""Factorisations and functions of matrices, on values. Leading axes are a stack."""
