@@ -1,7 +1,13 @@
 """Every public function against NumPy: values, derivatives, batching and compilation."""
 
+import copy
+import enum
+import importlib
+import inspect
 import itertools
+import pkgutil
 
+import array_api_strict
 import numpy as np
 import pytest
 
@@ -16,6 +22,7 @@ from tests.ad.cases import (
     SHAPED_BY_DATA,
     draw_case,
 )
+from tests.ad.cases.names import FFT, LINALG, MAIN, STANDARD, lookup
 from tests.ad.checks import (
     assert_matches,
     for_examples,
@@ -28,6 +35,7 @@ from tests.ad.checks import (
 )
 from tests.helpers import compiled
 from xpgrad import xp
+from xpgrad.core import primitives
 from xpgrad.core.primitive import PRIMITIVES
 
 ENGINES = ("tape", "forward", "finite_diff")
@@ -41,10 +49,25 @@ INSPECTION = {
     "isdtype",
     "result_type",
 }
+ON_INTEGERS = {name for name in STANDARD if name.startswith("bitwise_")}
+TAKES_NO_FLOAT_ARRAY = INSPECTION | CREATION | ON_INTEGERS
+PIECEWISE_CONSTANT = """all any argmax argmin argsort ceil count_nonzero empty_like equal floor floor_divide
+greater greater_equal isfinite isin isinf isnan less less_equal linalg.matrix_rank logical_and logical_not
+logical_or logical_xor nonzero not_equal ones_like round searchsorted signbit trunc zeros_like"""
+ZERO_ON_REALS = {"imag", "sign"}
+# Primitives that no function with a case is made of, and where their tests are.
+TESTED_ELSEWHERE = {
+    "scan": "tests/core/test_scan.py",
+    "custom_call": "tests/core/test_custom.py",
+}
 
 
 def floats(name):
     return name[0] in "fc"
+
+
+def double(name):
+    return name in ("float64", "complex128")
 
 
 def precision(*arrays):
@@ -69,7 +92,13 @@ class Problem:
         self.outputs = list(filter(is_inexact, results))
         self.direction = [source.array(x.shape, dtype=x.dtype) for x in self.point]
         self.weights = [source.array(np.shape(y), dtype=y.dtype) for y in self.outputs]
+        self.moved_weights = xg.to(self.weights, backend)
         self.single = is_single(*self.point, *self.outputs)
+
+    def on(self, backend):
+        other = copy.copy(self)
+        other.moved, other.moved_weights = xg.to((self.arrays, self.weights), backend)
+        return other
 
     def _call(self, namespace, arrays, point):
         point = iter(point)
@@ -143,24 +172,40 @@ def test_all_engines_agree_with_differences_of_numpy(name, backend):
     for_examples(backend, lambda draw: check_derivatives(draw, name, backend), share=0.6)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_second_derivatives_agree_with_differences_of_the_first(name):
-    def check(draw):
-        p = Problem(draw, name, "numpy", lambda name: name in ("float64", "complex128"))
+def check_second_order(p, backend):
+    """All four pairs of modes against differences of the gradient on NumPy, which is returned."""
 
+    def gradient(problem, engine):
         def loss(*point):
             # Nonlinear, so that the rules of linear ops are differentiated too.
-            terms = [xp.sum(xp.sin(xp.real(y * w) / 8)) for y, w in zip(p.function(*point), p.weights)]
-            return sum(terms, start=0.0)
+            pairs = zip(problem.function(*point), map(xp.asarray, problem.moved_weights))
+            return sum([xp.sum(xp.sin(xp.real(y * w) / 8)) for y, w in pairs], start=xp.zeros(()))
 
-        numbers = tuple(range(len(p.point)))
-        expected = numeric_jvp(xg.grad(loss, numbers), p.point, p.direction, 1e-6)
-        for first in ("tape", "forward"):
-            gradient = xg.grad(loss, numbers, engine=first)
-            assert_matches(xg.jvp(gradient, p.point, p.direction)[1], expected, 1e-6)
-            assert_matches(xg.vjp(gradient, *p.point)[1](p.direction), expected, 1e-6)
+        return xg.grad(loss, tuple(range(len(p.point))), engine=engine)
 
-    for_examples("numpy", check, share=0.3)
+    expected = numeric_jvp(gradient(p.on("numpy"), "tape"), p.point, p.direction, 1e-6)
+    point, direction = xg.to((p.point, p.direction), backend)
+    for first in ("tape", "forward"):
+        slope = gradient(p, first)
+        assert_matches(xg.jvp(slope, point, direction, engine="forward")[1], expected, 1e-6, backend)
+        assert_matches(xg.vjp(slope, *point, engine="tape")[1](direction), expected, 1e-6, backend)
+    return expected
+
+
+@pytest.mark.parametrize("name", sorted({*DIFFERENTIABLE, *STANDARD} - TAKES_NO_FLOAT_ARRAY))
+def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
+    curvature = check_second_order(Problem(None, name, backend, lambda dtype: dtype == "float64"), backend)
+    if name in STANDARD:
+        # An example that is empty, or that drops its floats, would check nothing.
+        assert any(np.any(part) for part in curvature) == (
+            name not in {*PIECEWISE_CONSTANT.split(), *ZERO_ON_REALS}
+        )
+    if "c" in CASES[name][0] and (backend in ("numpy", "strict") or name in ZERO_ON_REALS):
+        check_second_order(Problem(None, name, backend, lambda dtype: dtype == "complex128"), backend)
+    if backend == "numpy":
+        for_examples(
+            backend, lambda draw: check_second_order(Problem(draw, name, backend, double), backend), 0.2
+        )
 
 
 def check_batching(draw, name, backend):
@@ -226,14 +271,45 @@ def test_results_stay_on_their_device_and_in_single_precision(name, device):
     for_examples("strict", check, share=0.3)
 
 
+def test_the_standard_has_this_many_names():
+    assert array_api_strict.__array_api_version__ == xp.__array_api_version__ == "2025.12"
+    assert (len(MAIN), len(LINALG), len(FFT)) == (135, 25, 14)
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_each_name_of_the_standard_has_its_signature(name):
+    own, wanted = (inspect.signature(lookup(module, name)).parameters for module in (xp, array_api_strict))
+    assert lookup(xp, name).__doc__
+    assert [(p.name, p.kind) for p in own.values()] == [(p.name, p.kind) for p in wanted.values()]
+    for parameter in wanted.values():
+        if parameter.default is not parameter.empty:
+            # array-api-strict has a marker of its own in place of some defaults of None.
+            default = None if isinstance(parameter.default, enum.Enum) else parameter.default
+            assert own[parameter.name].default == default
+
+
+@pytest.mark.parametrize("name", sorted(ON_INTEGERS))
+def test_the_functions_left_out_of_the_derivative_checks_refuse_floats(name):
+    function = lookup(xp, name)
+    with pytest.raises(TypeError, match="takes integers"):
+        function(*[np.ones(2)] * len(inspect.signature(function).parameters))
+
+
 def test_every_public_function_has_a_case():
     public = {name for name in xp.__all__ if callable(getattr(xp, name))} - INSPECTION
-    public |= {f"linalg.{name}" for name in xp.linalg.__all__} | {"segment_sum"}
-    assert public == set(CASES) - ONLY_ON_HANDLES
+    for prefix, module in [("linalg", xp.linalg), ("linalg", xg.linalg), ("fft", xp.fft)]:
+        public |= {f"{prefix}.{name}" for name in module.__all__}
+    public |= {"einsum", *(name for name in xg.__all__ if name.startswith("segment_"))}
+    # tests/core/special and tests/sparse check that their own functions are covered.
+    assert (
+        public == {name for name in CASES if not name.startswith(("special.", "sparse."))} - ONLY_ON_HANDLES
+    )
 
 
 def test_every_primitive_is_reached_by_a_case(monkeypatch):
     reached = set()
+    for module in pkgutil.iter_modules(primitives.__path__):
+        importlib.import_module(f"{primitives.__name__}.{module.name}")
 
     def noting(name, rule):
         return lambda *args, **params: (reached.add(name), rule(*args, **params))[1]
@@ -257,8 +333,8 @@ def test_every_primitive_is_reached_by_a_case(monkeypatch):
         compiled(differentiated)(*arrays)
 
     for name, (kinds, _) in CASES.items():
-        for kind in set(kinds) & set("fci"):
+        for kind in set() if name.startswith("special.") else set(kinds) & set("fci"):
             stage(name, DTYPES[kind][0])
-    # Control flow has files of its own, and a cast is made for each dtype on first use.
-    elsewhere = {"scan", "custom_call", "stop_gradient"}
-    assert {name for name in PRIMITIVES if not name.startswith("to_")} - reached == elsewhere
+    # Casts and the derivatives of special functions are made on first use.
+    fixed = {name for name in PRIMITIVES if not name.startswith(("to_", "special."))}
+    assert fixed - reached == set(TESTED_ELSEWHERE)

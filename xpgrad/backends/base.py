@@ -151,6 +151,10 @@ class Backend:
         """The same elements, with no way to change `array`: a locked view, else a copy."""
         return self.copy(array)
 
+    def function(self, name: str) -> Callable[..., Array]:
+        """One of the standard's functions, corrected where the library's differs from NumPy's."""
+        return getattr(self.xp, name)  # type: ignore[no-any-return]
+
     def where(self, condition: Array, x: Array, y: Array) -> Array:
         return self.xp.where(condition, x, y)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ class DpnpBackend(DeviceBackend):
         copy.flags.writable = False
         return copy
 
+    def function(self, name: str) -> Callable[..., Array]:
+        own = getattr(self.xp, name)
+        return partial(_CORRECTIONS[name], self, own) if name in _CORRECTIONS else own
+
     def where(self, condition: Array, x: Array, y: Array) -> Array:
         # In its default order, dpnp 0.20 leaves the result unwritten when the operands are reversed views.
         return self.xp.where(condition, x, y, order="C")
@@ -86,6 +91,30 @@ class DpnpBackend(DeviceBackend):
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writable)
+
+
+def _first_nan(backend: Backend, find: Callable[..., Array], x: Array, **options: Any) -> Array:
+    """Among several NaNs, dpnp's argmax and argmin may pick any."""
+    if x.dtype.kind != "f":
+        return find(x, **options)
+    xp, missing = backend.xp, backend.xp.isnan(x)
+    first = xp.argmax(xp.astype(missing, xp.uint8), **options)
+    return backend.where(xp.any(missing, **options), first, find(x, **options))
+
+
+def _power(backend: Backend, power: Callable[..., Array], x: Array, y: Array) -> Array:
+    """dpnp takes a complex power through the logarithm, which makes 0 ** 0 NaN."""
+    result = power(x, y)
+    if result.dtype.kind != "c":
+        return result
+    return backend.where(backend.xp.asarray(y == 0, device=backend.device), 1, result)
+
+
+_CORRECTIONS: dict[str, Callable[..., Array]] = {
+    "argmax": _first_nan,
+    "argmin": _first_nan,
+    "pow": _power,
+}
 
 
 def _keep_compiled_kernels() -> None:

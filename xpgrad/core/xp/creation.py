@@ -43,7 +43,7 @@ from xpgrad.core.values import (
     placement,
 )
 from xpgrad.core.xp.dtypes import backend_for
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, UnsupportedError
+from xpgrad.errors import ArgumentValueError, ExchangeError, ShapeError
 
 # DLPack's device types: the host, and CUDA, ROCm, CUDA managed memory and oneAPI.
 _DLPACK_HOST = 1
@@ -76,6 +76,18 @@ def _lifted(source: Any, value: Value) -> Any:
     return Handle(value, origin)
 
 
+def _exported(obj: Any) -> Any:
+    """The NumPy array behind a buffer, or behind a container such as a pandas series. Else `obj` itself."""
+    if isinstance(obj, (ArrayLike, int, float, complex, str)) or is_array(obj) or hasattr(obj, "__dlpack__"):
+        return obj
+    if hasattr(obj, "__array__"):
+        return np.asanyarray(obj)
+    try:
+        return np.asarray(memoryview(obj))
+    except TypeError:
+        return obj
+
+
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
     """An array, or inside a transform a handle.
 
@@ -83,8 +95,13 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     library's array, stays where it is unless `device` is given.
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    if copy is False and (isinstance(obj, (list, tuple, range)) or type(obj) in PYTHON_SCALARS):
+        raise ArgumentValueError(
+            f"An array cannot share a {type(obj).__name__}'s memory, as copy=False asks."
+        )
     if isinstance(obj, (list, tuple, range)):
         return box_new(from_sequence(obj, wanted, None if device is None else backend_for(device)))
+    obj = _exported(obj)
     value = unbox(obj) if wanted is None else cast(obj, wanted)
     if not (isinstance(obj, ArrayLike) or is_plain_array(obj)) or is_weak(obj):
         backend = backend_for(device)
@@ -93,7 +110,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     target = backend_for(device, None if isinstance(obj, np.ndarray) else here)
     same = target is here and dtype_of(value) == as_dtype(obj.dtype)
     if copy is False and not same:
-        raise ArgumentValueError("This conversion needs a copy, which copy=False forbids.")
+        raise ExchangeError("This conversion needs a copy, which copy=False forbids.")
     if target is not here:
         return box_new(target.from_numpy(here.to_numpy(concrete(value, np.ndarray))))
     if same and not copy and type(obj) is Handle and not aliasing.is_scalar(obj):
@@ -110,21 +127,22 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """
     if not isinstance(x, ArrayLike) and not is_array(x):
         if not hasattr(x, "__dlpack__"):
-            raise ArgumentTypeError(f"A {type(x).__name__} does not export DLPack. Use xp.asarray.")
+            raise ExchangeError(f"A {type(x).__name__} does not export DLPack. Use xp.asarray.")
         kind = x.__dlpack_device__()[0]
         if kind in _DLPACK_LIBRARIES and (device is None or backend_for(device) is not NUMPY):
             x = resolve(_DLPACK_LIBRARIES[kind]).xp.from_dlpack(x)
         elif kind == _DLPACK_HOST:
             x = np.from_dlpack(x)
         elif device is None:
-            raise UnsupportedError(f"No backend runs on DLPack's device type {int(kind)}. Pass device='cpu'.")
+            raise ExchangeError(f"No backend runs on DLPack's device type {int(kind)}. Pass device='cpu'.")
         else:
             x = np.from_dlpack(x, device="cpu", copy=copy)
     return asarray(x, device=NUMPY if device is None and type(x) in ON_HOST else device, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    if type(x) in HOST_SCALARS or (type(x) is Handle and aliasing.is_scalar(x)):
+    """`x` in another dtype. A derivative passes between floating dtypes; complex to real is refused."""
+    if device is None and (type(x) in HOST_SCALARS or (type(x) is Handle and aliasing.is_scalar(x))):
         value = cast(x, as_dtype(dtype))
         return Handle(value) if type(x) is Handle else value
     if device is None and isinstance(x, np.ndarray):
@@ -133,6 +151,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array that holds `fill_value` everywhere. The value may be an array, and carry a derivative."""
     value = unbox(fill_value) if dtype is None else cast(fill_value, as_dtype(dtype))
     backend = backend_for(device, placement(value))
     if dtype is None and dtype_of(value) not in backend.dtypes:
@@ -142,10 +161,12 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) 
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array of zeros, of the default float unless `dtype` is given."""
     return full(shape, 0, dtype=_supported(dtype, backend_for(device)), device=device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array of ones, of the default float unless `dtype` is given."""
     return full(shape, 1, dtype=_supported(dtype, backend_for(device)), device=device)
 
 
@@ -155,6 +176,7 @@ def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """`full` with the shape of `x`, and by default its dtype and device."""
     like = x._described() if isinstance(x, ArrayLike) else x if is_plain_array(x) else array_value(x)
     dtype = like.dtype if dtype is None else dtype
     result = full(tuple(like.shape), fill_value, dtype=dtype, device=backend_for(device, placement(like)))
@@ -166,14 +188,17 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    """`zeros` with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    """`ones` with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    """The same as `zeros_like`."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
@@ -184,6 +209,7 @@ def _number(x: Any) -> Any:
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Any:
+    """Numbers from `start` up to but not including `stop`. The bounds cannot carry derivatives."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
     if step == 0:
         raise ArgumentValueError("arange needs a step other than 0.")
@@ -199,6 +225,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
 def linspace(
     start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Any:
+    """`num` evenly spaced numbers. The ends may be arrays, and carry derivatives."""
     (count,) = as_shape(num)
     if type(start) in PYTHON_SCALARS and type(stop) in PYTHON_SCALARS:
         points, backend = np.linspace(start, stop, count, endpoint=endpoint), backend_for(device)
@@ -218,6 +245,7 @@ def linspace(
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> Any:
+    """A matrix with ones on its `k`-th diagonal and zeros elsewhere."""
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     backend = backend_for(device)
     return box_new(
@@ -239,8 +267,10 @@ def _triangle(x: Any, k: int, *, lower: bool) -> Any:
 
 
 def tril(x: Any, /, *, k: int = 0) -> Any:
+    """Each matrix with what lies above its `k`-th diagonal discarded for zeros."""
     return _triangle(x, k, lower=True)
 
 
 def triu(x: Any, /, *, k: int = 0) -> Any:
+    """Each matrix with what lies below its `k`-th diagonal discarded for zeros."""
     return _triangle(x, k, lower=False)

@@ -21,6 +21,8 @@ def _dtype_in(x: Any) -> DType:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that NumPy's promotion gives these arrays, dtypes and Python numbers."""
+
     def operand(x: Any) -> Any:
         if is_weak(x):
             return x.dtype.type(0).item()
@@ -30,18 +32,45 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether promotion may turn `from_`, a dtype or an array, into the dtype `to`."""
     return np.can_cast(_dtype_in(from_), as_dtype(to))
 
 
+class FloatInfo:
+    """NumPy's `finfo`, with Python floats as the standard asks."""
+
+    def __init__(self, dtype: DType) -> None:
+        self._limits = np.finfo(dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._limits, name)
+        return float(found) if isinstance(found, np.floating) else found
+
+    def __repr__(self) -> str:
+        return repr(self._limits)
+
+
+def _of_kind(type: Any, kinds: str, name: str, other: str) -> DType:
+    dtype = _dtype_in(type)
+    if dtype.kind not in kinds:
+        raise ArgumentValueError(f"{name} does not describe {dtype}; {other}.")
+    return dtype
+
+
 def finfo(type: Any, /) -> Any:
-    return np.finfo(_dtype_in(type))
+    """The limits of a floating dtype, or of an array's."""
+    return FloatInfo(_of_kind(type, "fc", "finfo", "iinfo is for integers"))
 
 
 def iinfo(type: Any, /) -> Any:
-    return np.iinfo(_dtype_in(type))
+    """The limits of an integer dtype, or of an array's."""
+    return np.iinfo(_of_kind(type, "iu", "iinfo", "finfo is for floats"))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of them."""
     kinds = kind if isinstance(kind, tuple) else (kind,)
     return np.isdtype(as_dtype(dtype), tuple(k if isinstance(k, str) else as_dtype(k) for k in kinds))
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
-from xpgrad.core.handle import Handle, is_weak
+from xpgrad.core.handle import Handle
 from xpgrad.core.operands import box, box_new, cast, promote, unbox, unshared
 from xpgrad.core.primitives import spacing
 from xpgrad.core.rules import Elementwise
-from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of, placement
+from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of
+from xpgrad.core.xp import integers
 from xpgrad.errors import ArgumentTypeError
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -40,39 +41,6 @@ INTEGERS = Domain("iu", "integers")
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
-def _is_integer_array(x: Any) -> bool:
-    return hasattr(x, "dtype") and not is_weak(x) and dtype_of(x).kind in "iu"
-
-
-def _is_beyond(number: Any, array: Any) -> bool:
-    """Whether `number` is a Python integer that the integer dtype of `array` cannot hold."""
-    if type(number) is not int or not _is_integer_array(array):
-        return False
-    limits = np.iinfo(dtype_of(array))
-    return not limits.min <= number <= limits.max
-
-
-def have_no_common_integer(x1: Any, x2: Any) -> bool:
-    """Whether both are integers, and promotion would refuse or round one of them."""
-    if _is_integer_array(x1) and _is_integer_array(x2):
-        return np.promote_types(dtype_of(x1), dtype_of(x2)).kind == "f"
-    return _is_beyond(x1, x2) or _is_beyond(x2, x1)
-
-
-def _compare_exactly(compare: Callable[..., Value], x1: Any, x2: Any) -> Value:
-    """`compare` for integers that have no common dtype."""
-    if type(x1) is int or type(x2) is int:
-        # Every element is on the same side of the number as 0 is.
-        array = unbox(x2 if type(x1) is int else x1)
-        signs = [np.int8((x > 0) - (x < 0) if type(x) is int else 0) for x in (x1, x2)]
-        return ops.spread(compare(*signs), array.shape, placement(array))
-    values = [unbox(x1), unbox(x2)]
-    signed = [_is("i", value) for value in values]
-    if_negative = compare(*[np.int8(-flag) for flag in signed])
-    as_unsigned = compare(*[ops.convert(value, np.dtype("uint64")) for value in values])
-    return ops.where(ops.less(values[signed.index(True)], 0), if_negative, as_unsigned)
-
-
 class Operation(NamedTuple):
     """`on_values` takes values of one dtype in `domain`. `on_booleans` replaces it for those."""
 
@@ -82,8 +50,8 @@ class Operation(NamedTuple):
     on_booleans: Callable[..., Value] | None
 
     def compute(self, *operands: Any) -> Value:
-        if self.name in _COMPARISONS and have_no_common_integer(*operands):
-            return _compare_exactly(self.on_values, *operands)
+        if self.name in _COMPARISONS and integers.have_no_common_dtype(*operands):
+            return integers.compare_exactly(self.on_values, *operands)
         values, dtype = promote(*operands, inexact=self.domain.inexact)
         if dtype.kind not in self.domain.kinds:
             raise ArgumentTypeError(f"{self.name} takes {self.domain.name}, not {dtype}.")
@@ -158,6 +126,12 @@ def _power(x: Value, y: Value) -> Value:
     return ops.power(x, y)
 
 
+def _sign(x: Value) -> Value:
+    if not _is("c", x):
+        return ops.sign(x)
+    return ops.where(ops.equal(x, 0), dtype_of(x).type(0), ops.direction(x))
+
+
 def _never_for_integers(test: Callable[[Value], Value]) -> Callable[[Value], Value]:
     return lambda x: test(x) if _is("fc", x) else ops.not_equal(x, x)
 
@@ -227,7 +201,7 @@ pow = _binary("pow", _power, NUMBERS)
 reciprocal = _unary("reciprocal", lambda x: ops.divide(1, x), INEXACT)
 remainder = _binary("remainder", ops.remainder, REAL)
 round = _unary("round", _unless("biu", ops.round_even), ANY)
-sign = _unary("sign", ops.direction, NUMBERS)
+sign = _unary("sign", _sign, NUMBERS)
 signbit = _unary("signbit", ops.signbit, REAL_FLOAT)
 sin = _unary("sin", ops.sin, INEXACT)
 sinh = _unary("sinh", ops.sinh, INEXACT)
@@ -248,17 +222,20 @@ def _part(x: Any, read: Callable[[Value], Value], what: str) -> Any:
 
 
 def real(x: Any, /) -> Any:
+    """The real part. Of a complex handle it is a read-only view."""
     if _is("c", unbox(x)):
         return _part(x, ops.real, "real")
     return x if type(x) is Handle else box(unshared(unbox(x)))
 
 
 def imag(x: Any, /) -> Any:
+    """The imaginary part. Of a complex handle it is a read-only view."""
     value = unbox(x)
     return _part(x, ops.imag, "imag") if _is("c", value) else box(ops.zeros_like(value))
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
+    """`x1` where `condition` holds, else `x2`. What is not chosen adds exactly 0 to every derivative."""
     result = ops.where(cast(condition, BOOL), *promote(x1, x2)[0])
     return box_new(result, contiguous=aliasing.results_are_contiguous())
 
@@ -270,20 +247,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     """
     result, dtype = x, dtype_of(unbox(x))
     for bound, limit, side in ((min, maximum, -1), (max, minimum, 1)):
-        if bound is None or (_is_beyond(bound, result) and bound * side > 0):
+        if bound is None or (integers.is_beyond(bound, result) and bound * side > 0):
             continue
-        result = limit(result, _within(bound, dtype))
+        result = limit(result, integers.nearest_in(bound, dtype))
     value = unbox(result)
     if result is x:
         return box(unshared(value))
     return box(cast(result, dtype)) if dtype.kind == "f" and dtype_of(value) != dtype else result
-
-
-def _within(bound: Any, dtype: np.dtype[Any]) -> Any:
-    """An integer bound as the nearest value of the integer `dtype`. Any other bound unchanged."""
-    if dtype.kind not in "iu" or not _is_integer_array(bound):
-        return bound
-    value, own, wanted = unbox(bound), np.iinfo(dtype_of(bound)), np.iinfo(dtype)
-    value = ops.maximum(value, wanted.min) if own.min < wanted.min else value
-    value = ops.minimum(value, wanted.max) if own.max > wanted.max else value
-    return Handle(ops.convert(value, dtype))

@@ -63,6 +63,7 @@ def _resolved(shape: Any, old: Shape) -> Shape:
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
+    """The same elements, in row-major order, in another shape. One size may be -1."""
     x = viewable(x)
     shape = _resolved(shape, tuple(x.shape))
     if copy:
@@ -73,6 +74,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
+    """A view with the axes in the given order."""
     x = viewable(x)
     order = as_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -82,6 +84,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
 
 
 def matrix_transpose(x: Any, /) -> Any:
+    """A view with the last two axes swapped."""
     x = viewable(x)
     if x.ndim < 2:
         raise ShapeError(f"A matrix has at least two dimensions; the shape is {tuple(x.shape)}.")
@@ -89,6 +92,7 @@ def matrix_transpose(x: Any, /) -> Any:
 
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Any:
+    """A view with the axes `source` at `destination`, and the others in their order."""
     x = viewable(x)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -100,6 +104,7 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Any:
 
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Any:
+    """A view with new axes of size 1 at these positions of the result."""
     x = viewable(x)
     rank = x.ndim + len(as_ints(axis, "An axis"))
     new, sizes = as_axes(axis, rank), iter(x.shape)
@@ -107,6 +112,7 @@ def expand_dims(x: Any, /, axis: Any = 0) -> Any:
 
 
 def squeeze(x: Any, /, axis: Any = None) -> Any:
+    """A view without these axes of size 1; by default, without any."""
     x = viewable(x)
     axes = [n for n, size in enumerate(x.shape) if size == 1] if axis is None else as_axes(axis, x.ndim)
     if any(x.shape[position] != 1 for position in axes):
@@ -115,10 +121,12 @@ def squeeze(x: Any, /, axis: Any = None) -> Any:
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape that arrays of these shapes broadcast to."""
     return rules.broadcast_shapes("broadcast_shapes", (), *map(as_shape, shapes))
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Any:
+    """A read-only view that repeats `x` to fill `shape`."""
     x, shape = viewable(x), as_shape(shape)
     if rules.broadcast_shapes("broadcast_to", tuple(x.shape), shape) != shape:
         raise ShapeError(f"Cannot broadcast shape {tuple(x.shape)} to {shape}.")
@@ -127,18 +135,21 @@ def broadcast_to(x: Any, /, shape: Any) -> Any:
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
+    """Each array broadcast to the shape of them all."""
     given = list(map(viewable, arrays))
     shape = broadcast_shapes(*[x.shape for x in given])
     return tuple(x if tuple(x.shape) == shape else broadcast_to(x, shape) for x in given)
 
 
 def flip(x: Any, /, *, axis: Any = None) -> Any:
+    """A view reversed along these axes; by default, along all."""
     x = viewable(x)
     axes = as_axes(axis, x.ndim)
     return x[(*(slice(None, None, -1 if n in axes else 1) for n in range(x.ndim)), ...)]
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    """The slices of `x` along `axis`."""
     x = viewable(x)
     axis = as_axis(axis, x.ndim)
     rest = (slice(None),) * (x.ndim - axis - 1)
@@ -153,6 +164,7 @@ def _parts(arrays: Sequence[Any], name: str) -> list[Value]:
 
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
+    """The arrays joined along an axis that they have. With `axis=None` they are flattened first."""
     parts = _parts(arrays, "concat")
     if axis is None:
         parts, axis = [ops.reshaped(part, (math.prod(part.shape),)) for part in parts], 0
@@ -163,6 +175,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
 
 
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Any:
+    """Arrays of one shape joined along a new axis."""
     parts = _parts(arrays, "stack")
     if len(shapes := {tuple(part.shape) for part in parts}) > 1:
         raise ShapeError(f"stack needs one shape, but got {sorted(shapes)}.")
@@ -170,6 +183,7 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Any:
 
 
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Any:
+    """The elements moved along by `shift`, wrapping round. With no axis, in the flattened array."""
     value = original = array_value(x)
     if axis is None:
         value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
@@ -182,6 +196,7 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Any:
 
 
 def tile(x: Any, repetitions: Any, /) -> Any:
+    """The whole of `x` repeated so many times along each axis."""
     value, counts = array_value(x), as_shape(repetitions)
     rank = max(len(counts), len(value.shape))
     counts, sizes = ((1,) * (rank - len(given)) + tuple(given) for given in (counts, value.shape))
@@ -234,6 +249,7 @@ def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> tuple[Any, .
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
+    """The slices at `indices` along `axis`. Negative indices count from the end; one out of range raises."""
     value = array_value(x)
     if axis is None:
         value, axis = ops.reshaped(value, (math.prod(value.shape),)), 0
@@ -242,6 +258,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+    """The elements at `indices` along `axis`. The other axes of the two arrays broadcast."""
     value = array_value(x)
     rank = len(value.shape)
     axis = as_axis(axis, rank)

@@ -1,4 +1,4 @@
-"""The operators and methods of handles and cells, written in `xp`."""
+"""The operators and attributes of handles and cells, written in `xp`."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from xpgrad.core.handle import ArrayLike, Handle, is_weak, weak
 from xpgrad.core.operands import box, cast, is_array, unbox, unshared
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import PYTHON_SCALARS, Tracer, dtype_of, placement
-from xpgrad.core.xp import creation, linalg, manipulation, numpy_protocols
 from xpgrad.core.xp import elementwise as ew
+from xpgrad.core.xp import linalg, manipulation, numpy_protocols, statistics
 from xpgrad.core.xp.elementwise import FLOAT32, FLOAT64
-from xpgrad.errors import ArgumentTypeError, ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
 Method = Callable[..., Any]
 
@@ -47,6 +47,7 @@ _COMPARISONS = {
     "ne": ew.not_equal,
 }
 _UNARY = {"neg": ew.negative, "pos": ew.positive, "abs": ew.abs, "invert": ew.bitwise_invert}
+_REVISIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def _is_operand(x: Any) -> bool:
@@ -143,70 +144,34 @@ def _setitem(self: Any, key: Any, source: Any) -> None:
         indexing.setitem(self, key, source)
 
 
-def _unpacked(sizes: tuple[Any, ...]) -> Any:
-    return sizes[0] if len(sizes) == 1 else sizes
+def _reversed_axes(self: Any) -> Any:
+    return manipulation.permute_dims(self, range(self.ndim)[::-1])
 
 
-def _transpose(self: Any, *axes: Any) -> Any:
-    order = _unpacked(axes) if axes else None
-    return manipulation.permute_dims(self, range(self.ndim)[::-1] if order is None else order)
+def _contains(self: Any, item: Any) -> bool:
+    return _is_operand(item) and bool(statistics.any(ew.equal(self, item)))
 
 
-def _ravel(self: Any) -> Any:
-    """Unlike `reshape`, NumPy's `ravel` copies whatever is not contiguous."""
-    if type(self) is not Handle or is_weak(self):
-        return manipulation.reshape(self, -1)
-    return aliasing.ravel(self)
-
-
-def _numpy_method(name: str) -> Method:
-    """The method that does what NumPy's function of the same name does."""
-    return lambda self, *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+def _namespace(self: Any, /, *, api_version: str | None = None) -> Any:
+    if api_version is not None and api_version not in _REVISIONS:
+        raise ArgumentValueError(f"xp serves the revisions {', '.join(_REVISIONS)}, not {api_version!r}.")
+    return sys.modules["xpgrad.core.xp"]
 
 
 def install() -> None:
     members: dict[str, Any] = {
         "__getitem__": _getitem,
         "__setitem__": _setitem,
-        "__array_namespace__": lambda self, api_version=None: sys.modules["xpgrad.core.xp"],
-        "__array_ufunc__": lambda self, *args, **kwargs: numpy_protocols.ufunc(
-            assign_result, *args, **kwargs
-        ),
-        "__array_function__": lambda self, function, types, args, kwargs: numpy_protocols.function(
-            function, args, kwargs
-        ),
-        "T": property(_transpose),
+        "__array_namespace__": _namespace,
+        "__contains__": _contains,
+        "__divmod__": _divmod,
+        "__rdivmod__": lambda self, other: _divmod(other, self),
+        "T": property(_reversed_axes),
         "mT": property(manipulation.matrix_transpose),
         "real": property(ew.real),
         "imag": property(ew.imag),
-        "transpose": _transpose,
-        "reshape": lambda self, *shape: manipulation.reshape(self, _unpacked(shape)),
-        "ravel": _ravel,
-        "round": lambda self: ew.round(self),
-        "flatten": lambda self: manipulation.reshape(self, -1, copy=True),
-        "astype": lambda self, dtype, copy=True: creation.astype(self, dtype, copy=copy),
-        "copy": lambda self: (
-            box(unshared(unbox(self))) if not self.shape else creation.asarray(self, copy=True)
-        ),
-        "conj": lambda self: ew.conj(self),
+        **numpy_protocols.METHODS,
     }
-    for name in (
-        "sum",
-        "prod",
-        "mean",
-        "var",
-        "std",
-        "max",
-        "min",
-        "any",
-        "all",
-        "argmax",
-        "argmin",
-        "dot",
-        "squeeze",
-        "clip",
-    ):
-        members[name] = _numpy_method(name)
     for name, function in _ARITHMETIC.items():
         members[f"__{name}__"] = _operator(function)
         members[f"__r{name}__"] = _operator(function, reflected=True)
@@ -216,8 +181,6 @@ def install() -> None:
         f"__{name}__": lambda self, function=function: _apply(function, self)
         for name, function in _UNARY.items()
     }
-    members["__divmod__"] = _divmod
-    members["__rdivmod__"] = lambda self, other: _divmod(other, self)
     for name, member in members.items():
         setattr(ArrayLike, name, member)
     for name in ("__copy__", "__deepcopy__"):

@@ -25,7 +25,7 @@ from xpgrad.core.operands import (
 )
 from xpgrad.core.primitives.searching import flattened, index_dtype, positions_of, search_sorted
 from xpgrad.core.values import BOOL, Spec, Tracer, Value, dtype_of, is_inexact, join, placement
-from xpgrad.core.xp import elementwise
+from xpgrad.core.xp import integers
 from xpgrad.core.xp.manipulation import integer_indices
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
@@ -73,7 +73,7 @@ def _comparable(x1: Any, x2: Any, what: str) -> list[Value]:
         Handle(from_sequence(x, None, backend)) if isinstance(x, (list, tuple, range)) else x
         for x in (x1, x2)
     )
-    if not elementwise.have_no_common_integer(x1, x2):
+    if not integers.have_no_common_dtype(x1, x2):
         values = together(promote(x1, x2)[0], what, backend or ambient_backend())
         return [_sortable(ops.stop_gradient(value)) for value in values]
     # No dtype holds both, so compare their ranks: by sign, then by their bits.
@@ -114,8 +114,7 @@ def _keys(flat: Value) -> list[Value]:
     flat = ops.stop_gradient(flat)
     if dtype_of(flat).kind != "c":
         return [flat]
-    nan = ops.real_dtype(dtype_of(flat)).type("nan")
-    return [ops.where(ops.isnan(flat), nan, ops.real(flat)), ops.imag(flat)]
+    return [ops.isnan(flat), ops.real(flat), ops.imag(flat)]
 
 
 class _Runs:

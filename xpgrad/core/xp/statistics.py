@@ -66,12 +66,14 @@ def inexact(x: Any) -> Value:
 
 
 def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    """The total over these axes; by default, over all. Small integers widen."""
     value = _accumulated(x, dtype)
     axes = sorted_axes(value, axis)
     return finish(reduce(ops.reduce_sum, value, axes), axes, keepdims)
 
 
 def prod(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    """The product over these axes; by default, over all. Its derivatives are exact at zeros."""
     value = _accumulated(x, dtype)
     axes = sorted_axes(value, axis)
     return finish(reduce(ops.reduce_prod, value, axes), axes, keepdims)
@@ -98,26 +100,31 @@ def _extreme(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """The largest element over these axes. Ties share the derivative equally."""
     return _extreme(ops.reduce_max, x, axis, keepdims)
 
 
 def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """The smallest element over these axes. Ties share the derivative equally."""
     return _extreme(ops.reduce_min, x, axis, keepdims)
 
 
 def any(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """Whether some element over these axes is not 0."""
     value = ops.convert(array_value(x), BOOL)
     axes = sorted_axes(value, axis)
     return finish(reduce(ops.reduce_sum, value, axes), axes, keepdims)
 
 
 def all(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """Whether no element over these axes is 0."""
     value = ops.logical_not(ops.convert(array_value(x), BOOL))
     axes = sorted_axes(value, axis)
     return finish(ops.logical_not(reduce(ops.reduce_sum, value, axes)), axes, keepdims)
 
 
 def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """How many elements over these axes are not 0."""
     return sum(Handle(ops.convert(array_value(x), BOOL)), axis=axis, keepdims=keepdims)
 
 
@@ -130,6 +137,7 @@ def _average(value: Value, axes: Shape) -> Value:
 
 
 def mean(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """The average over these axes; by default, over all. Of no elements it is NaN."""
     value = inexact(x)
     axes = sorted_axes(value, axis)
     return finish(_average(value, axes), axes, keepdims)
@@ -185,10 +193,12 @@ def _running(
 
 
 def cumulative_sum(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    """The running total along `axis`, starting with 0 if `include_initial`."""
     return _running(lambda value, axis: ops.running_sum(value, axis=axis), 0, x, axis, dtype, include_initial)
 
 
 def cumulative_prod(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    """The running product along `axis`, starting with 1 if `include_initial`."""
     return _running(ops.running_product, 1, x, axis, dtype, include_initial)
 
 
@@ -229,15 +239,17 @@ def _position(primitive: Any, x: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def argmax(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """The index of the first largest element, or of the first NaN."""
     return _position(ops.argmax, x, axis, keepdims)
 
 
 def argmin(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    """The index of the first smallest element, or of the first NaN."""
     return _position(ops.argmin, x, axis, keepdims)
 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
-    """Always stable."""
+    """The indices that sort `x` along `axis`. The order is always stable, and NaN is largest."""
     value = _ordered(x, "argsort")
     axis, dtype = as_axis(axis, len(value.shape)), (placement(value) or NUMPY).default_dtype("i")
     if not descending:
@@ -247,4 +259,5 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """`x` in order along `axis`. NaN is largest. Ties keep their order, each with its own derivative."""
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
