@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 import xpgrad as xg
 
@@ -31,6 +32,9 @@ def compiled(f):
 
     call.stats = jitted.stats
     return call
+
+
+EAGER_AND_COMPILED = pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
 
 
 def run_python(code, env=None, timeout=300):

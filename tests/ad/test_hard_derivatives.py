@@ -6,11 +6,8 @@ from tests.ad.hard_derivatives import CASES
 from tests.helpers import compiled, host
 from xpgrad import xp
 
-# The other kinds need factorisations and transforms that `xp` does not have.
-SUPPORTED = [case for case in CASES if case.kind not in ("linalg", "fft")]
 
-
-@pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
 @pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 def test_closed_form(case, wrap, exact_engine, backend):

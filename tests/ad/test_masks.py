@@ -166,34 +166,9 @@ def test_norms_of_other_orders_keep_their_range(order, dtype, scale, exact_engin
     assert_close(gradient, (x / norm) ** (order - 1), rtol=1e-6)
 
 
-@pytest.mark.parametrize("f", [xp.linalg.vector_norm, xp.std])
-def test_squares_that_overflow_give_numpys_infinity_and_no_finite_gradient(f, exact_engine):
-    run = xg.value_and_grad(f, engine=exact_engine)
-    for call in (run, compiled(run)):
-        value, gradient = call(np.array([3e200, 4e200]))
-        assert value == np.inf and np.isnan(gradient).all()
-
-
 def test_more_ties_than_float16_can_count():
     assert_close(xg.grad(xp.max)(np.ones(2**17, np.float16)), np.full(2**17, 2.0**-17))
 
 
 def test_a_nan_maximum_has_no_finite_gradient(exact_engine, backend):
     assert np.isnan(host(xg.grad(xp.max, engine=exact_engine)(xg.to(np.array([1, np.nan]), backend)))).all()
-
-
-@pytest.mark.parametrize(
-    ("f", "x", "slope"),
-    [
-        (xp.asinh, 1e200, 1e-200),
-        (xp.acosh, 1e200, 1e-200),
-        (xp.log10, 1e308, 1e-308 / np.log(10)),
-        (xp.expm1, -700.0, np.exp(-700)),
-        (lambda x: xp.hypot(x, 3e200), 4e200, 0.8),
-        (lambda x: xp.atan2(x, 3e-200), 4e-200, 0.12e200),
-        (lambda x: 1e-200 / x, 1e-200, -1e200),
-        (xp.asin, 1 - 2.0**-40, (2.0**-39 - 2.0**-80) ** -0.5),
-    ],
-)
-def test_rules_keep_their_range_and_accuracy(f, x, slope, exact_engine):
-    assert_close(xg.grad(f, engine=exact_engine)(x), slope, rtol=1e-14)

@@ -363,3 +363,18 @@ def test_an_array_of_an_unknown_library_is_refused():
     for call in (xg.jit(abs), xg.grad(abs), lambda x: xg.to(x, "numpy")):
         with pytest.raises(TypeError, match="register_backend"):
             call(Tensor())
+
+
+def test_an_array_that_no_argument_affects_may_become_a_plain_one(backend):
+    def f(x):
+        weights = xp.zeros(3)
+        weights[1:] = 2.0
+
+        def step(total, _):
+            return total + float(xp.sum(weights + xp.arange(3.0))) * x, None
+
+        return xg.scan(step, x, length=2)[0] * sum(weights.tolist())
+
+    run = compiled(f)
+    assert [float(run(xg.to(np.array(x), backend))) for x in (1.0, 2.0)] == [60, 120]
+    assert run.stats.traces == 1

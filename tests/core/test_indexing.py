@@ -175,3 +175,30 @@ def test_a_mask_that_differs_between_examples_can_be_written_but_not_read():
     assert_close(xg.vmap(lambda x: written(xp, x < 0, x, 0.0))(x), np.maximum(x, 0))
     with pytest.raises(TypeError, match=r"xp\.where"):
         xg.vmap(lambda x: x[x < 0])(x)
+
+
+def in_a_loop(x, ids):
+    xg.scan(lambda carry, k: (carry, x[k]), 0.0, ids)
+    return x
+
+
+UNUSED = {
+    "partly used": lambda x, ids: x[ids][0],
+    "not used": lambda x, ids: (x[ids], x)[1],
+    "no derivative needs it": lambda x, ids: xg.grad(lambda a: a + xp.sum(x[ids]))(1.0),
+    "overwritten": lambda x, ids: xp.where(xp.asarray(False), x[ids], 0.0),
+    "in a loop": in_a_loop,
+}
+
+
+@pytest.mark.parametrize("name", UNUSED)
+def test_compiled_code_checks_an_index_whose_element_is_never_used(name, backend):
+    f, x = compiled(UNUSED[name]), xg.to(np.arange(3.0), backend)
+    f(x, xg.to(np.array([0, -3, 2]), backend))
+    with pytest.raises(IndexError, match="out of range"):
+        f(x, xg.to(np.array([0, 3, 2]), backend))
+
+
+def test_an_index_behind_a_guard_that_fails_is_not_checked():
+    f = compiled(lambda x, k: (x[k], x[0])[1] if k < 3 else x[1])
+    assert [f(np.arange(3.0), np.array(k)) for k in (2, 7, 1)] == [0, 1, 0]

@@ -12,7 +12,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import Rules, captured_error, custom_call
 from xpgrad.core.graph import Graph
 from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK, HigherOrder, Primitive
-from xpgrad.core.rules import Elementwise, Linear
+from xpgrad.core.rules import Elementwise, Rearranging
 from xpgrad.core.values import Params, Trace, Tracer, Value, is_inexact, newest_trace, placement, spec_of
 from xpgrad.errors import ConversionError, ShapeError, UnsupportedError
 
@@ -62,7 +62,7 @@ def _is_linear(primitive: Primitive, varying: list[bool]) -> bool:
     if isinstance(primitive, Elementwise) and all(p and p.is_identity for p in primitive.partials):
         return True
     others = ops.subtract, ops.negative, ops.imag, ops.conj, ops.where
-    return primitive in others or isinstance(primitive, (Linear, HigherOrder))
+    return primitive in others or isinstance(primitive, (Rearranging, HigherOrder))
 
 
 class _LinearTape(tape.Tape):

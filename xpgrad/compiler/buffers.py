@@ -24,7 +24,11 @@ def tidy(steps: Sequence[Step], carries: Sequence[Carry] = ()) -> list[Step]:
         if isinstance(step, Repeat):
             step = step._replace(body=tidy(step.body, step.carries))
         elif isinstance(step, Kernel):
-            step.statements = [s for s in step.statements if not s.buffer.temporary or s.buffer in read_later]
+            step.statements = [
+                s
+                for s in step.statements
+                if not s.buffer.temporary or s.buffer.is_check or s.buffer in read_later
+            ]
             if not step.statements:
                 continue
             source, target = step.statements[0].value.buffer, step.statements[0].buffer

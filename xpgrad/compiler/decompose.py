@@ -7,6 +7,7 @@ import math
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.compiler.simplify import Decompositions
 from xpgrad.core import primitives as ops
+from xpgrad.core.primitives import dispersion
 from xpgrad.core.values import HOST_SCALARS, Value, dtype_of
 
 # Up to this many multiplications, a fused loop beats the call into BLAS.
@@ -49,12 +50,21 @@ def _logaddexp(x: Value, y: Value) -> Value | None:
     return ops.add(ops.maximum(x, y), ops.log1p(ops.exp(ops.negative(gap))))
 
 
+def _sech_squared(x: Value) -> Value | None:
+    if not has_arithmetic(dtype_of(x)):
+        return None
+    decay = ops.exp(ops.multiply(ops.absolute(x), -2))
+    return ops.divide(ops.multiply(decay, 4), ops.square(ops.add(decay, 1)))
+
+
 FOR_KERNELS: Decompositions = {
     ops.matmul: _matmul,
     ops.power: _power,
     ops.roll: _roll,
     ops.logaddexp: _logaddexp,
     ops.logistic: lambda x: ops.divide(1, ops.add(ops.exp(ops.negative(x)), 1)),
+    ops.sech_squared: _sech_squared,
+    **{op: op.in_steps for op in (dispersion.variance, dispersion.standard_deviation)},
     ops.norm_root: ops.sqrt,
     ops.square: lambda x: ops.multiply(x, x),
 }

@@ -18,9 +18,11 @@ def has_arithmetic(dtype: DType) -> bool:
 class Buffer:
     """Elements in C order. A temporary's place is chosen by `buffers`; any other has a pointer of its own."""
 
-    __slots__ = ("dtype", "same_as", "size", "temporary")
+    __slots__ = ("dtype", "is_check", "same_as", "size", "temporary")
 
-    def __init__(self, size: int, dtype: DType, *, temporary: bool = True) -> None:
+    def __init__(self, size: int, dtype: DType, *, temporary: bool = True, is_check: bool = False) -> None:
+        # Whether it is written though nothing reads it, since working out its value may fail.
+        self.is_check = is_check
         self.size = size
         self.dtype = dtype
         self.temporary = temporary

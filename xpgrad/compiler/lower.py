@@ -112,6 +112,8 @@ class _Lowering:
             Role.LIBRARY: self.library,
         }
         for node, role in zip(self.graph.nodes, self.choice.roles):
+            if node.primitive.is_check and role is Role.POINTWISE:
+                self.check(node)
             if node.primitive is ops.reshape and node.inputs[0] in self.buffers:
                 self.buffers[node.outputs[0]] = self.buffers[node.inputs[0]]
             elif node.outputs[0] in self.choice.stored:
@@ -176,6 +178,16 @@ class _Lowering:
         domain = _Domain(shape)
         value = self.computed(node, domain.point, domain)
         self.steps.fuse(domain.extents, Statement(buffer, domain.flat(domain.point, shape), value))
+
+    def check(self, node: Node) -> None:
+        """Work out every element once. The kernels that use it may need only some, or none."""
+        (out,) = node.outputs
+        if size_of(out):
+            domain = _Domain(out.shape)
+            loops, value = domain.loops(domain.axes), self.computed(node, domain.point, domain)
+            buffer = Buffer(1, out.dtype, is_check=True)
+            statement = Statement(buffer, domain.zero, value, "add" if loops else None, reduces=bool(loops))
+            self.steps.append(Kernel(domain.extents, [statement], loops), buffer)
 
     def copy(self, atom: Atom, buffer: Buffer) -> None:
         if buffer.size == 0:

@@ -56,7 +56,7 @@ def role_of(node: Node, cost: OpCost) -> Role:
         return Role.LOOP
     if primitive in REDUCTIONS and has_arithmetic(node.outputs[0].dtype):
         return Role.REDUCTION
-    if isinstance(primitive, ops.Update) and has_arithmetic(node.outputs[0].dtype):
+    if primitive in (ops.index_add, ops.scatter_add) and has_arithmetic(node.outputs[0].dtype):
         return Role.ASSEMBLY
     return Role.LIBRARY
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import custom_call
 from xpgrad.core.graph import Graph, Node, Var, literal_key
@@ -14,7 +15,7 @@ from xpgrad.core.loop import Loop, scan
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.staging import Staged, Staging, StagingFrame
-from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS, Params, Value
+from xpgrad.core.values import BOOL, HOST_SCALARS, PYTHON_SCALARS, Params, Value
 from xpgrad.errors import XpgradError
 
 # Each gives an equal value from simpler ops, or None to keep the op.
@@ -76,6 +77,8 @@ class _Rewriter(Staging):
     def _shortcut(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value | None:
         if primitive is ops.stop_gradient:
             return args[0]
+        if primitive is ops.differentiated_as and type(args[1]) is Staged and self._covers(args[1], args[0]):
+            return args[1]
         if isinstance(primitive, Elementwise) and not any(type(arg) is Staged for arg in args):
             try:
                 with np.errstate(all="ignore"):
@@ -126,10 +129,14 @@ def _trimmed(node: Node, needed: set[Var]) -> Node:
     body = _without_dead_code(
         Graph([var for var, flag in zip(body.inputs, used) if flag], body.nodes, body.outputs)
     )
+    outputs = tuple(var for var, flag in zip(node.outputs, keep) if flag)
+    if not outputs:
+        # The loop runs for its checks alone. Every node has a result, so it stacks a constant.
+        body, outputs = Graph(body.inputs, body.nodes, [np.False_]), (Var((loop.length,), BOOL, NUMPY),)
     return node._replace(
         inputs=tuple(atom for atom, flag in zip(node.inputs, used) if flag),
         params=loop._replace(body=body, invariants=sum(fixed), carried=sum(carried))._asdict(),
-        outputs=tuple(var for var, flag in zip(node.outputs, keep) if flag),
+        outputs=outputs,
     )
 
 
@@ -137,7 +144,7 @@ def _without_dead_code(graph: Graph) -> Graph:
     needed = {atom for atom in graph.outputs if type(atom) is Var}
     kept = []
     for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or node.checks:
             kept.append(_trimmed(node, needed) if node.primitive is scan else node)
             needed.update(atom for atom in kept[-1].inputs if type(atom) is Var)
     return Graph(graph.inputs, kept[::-1], graph.outputs)

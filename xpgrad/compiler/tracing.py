@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from xpgrad.backends.base import Backend
@@ -11,7 +9,6 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.compiler.sameness import Sameness, Test
 from xpgrad.core import primitives as ops
 from xpgrad.core.cells import Cell, Stateful
-from xpgrad.core.graph import Node, Var
 from xpgrad.core.staging import Staged, Staging, StagingFrame
 from xpgrad.core.values import BOOL, Tracer, Value, check_alive, placement
 from xpgrad.errors import user_line
@@ -29,17 +26,14 @@ def fingerprint(value: Value) -> bytes:
 class Recording(Staging):
     """Knows its inputs' values, so that Python can branch on any value at the price of a guard."""
 
-    __slots__ = ("_indexed", "_producers", "guards", "known", "plain_array_at")
+    __slots__ = ("guards", "plain_array_at")
     label = "jit"
     outermost = True
 
     def __init__(self) -> None:
         super().__init__()
-        self.known: dict[Var, Value] = {}
         self.guards: list[tuple[Value, bytes]] = []
         self.plain_array_at: str | None = None
-        self._producers: dict[Var, int] = {}
-        self._indexed = 0
 
     def known_input(self, value: Value) -> Staged:
         staged = self.input(value)
@@ -47,6 +41,8 @@ class Recording(Staging):
         return staged
 
     def concretise(self, tracer: Tracer, kind: type) -> Value:
+        if (fixed := self.constant(tracer)) is not None:
+            return fixed
         if kind is np.ndarray:
             self.plain_array_at = user_line()
             raise NeedsPlainArray
@@ -55,30 +51,9 @@ class Recording(Staging):
             tracer = ops.convert(tracer, BOOL)
         elif kind is int and tracer.dtype.kind == "f":
             tracer = ops.trunc(tracer)
-        value = self._evaluate(self.atom(tracer))
+        value = self.evaluate(self.atom(tracer))
         self.guards.append((tracer, fingerprint(value)))
         return value
-
-    def _missing(self, wanted: Var) -> Sequence[Node]:
-        for number in range(self._indexed, len(self.nodes)):
-            self._producers.update(dict.fromkeys(self.nodes[number].outputs, number))
-        self._indexed = len(self.nodes)
-        needed: set[int] = set()
-        pending = [wanted]
-        while pending:
-            var = pending.pop()
-            if var not in self.known and self._producers[var] not in needed:
-                needed.add(self._producers[var])
-                pending += [atom for atom in self.nodes[self._producers[var]].inputs if type(atom) is Var]
-        return [self.nodes[number] for number in sorted(needed)]
-
-    def _evaluate(self, wanted: Var) -> Value:
-        self.known.update({var: value for value, var in self.captured.values()})
-        with np.errstate(all="ignore"):
-            for node in self._missing(wanted):
-                args = [self.known[atom] if type(atom) is Var else atom for atom in node.inputs]
-                self.known.update(zip(node.outputs, node.run(args, plain=True)))
-        return self.known[wanted]
 
 
 class RecordingFrame(StagingFrame):

@@ -168,7 +168,7 @@ class Variant:
         return outputs
 
     def _only(self, output: Any) -> Graph:
-        return Graph(self.graph.inputs, self.graph.nodes, [output]).pruned()
+        return Graph(self.graph.inputs, self.graph.nodes, [output]).pruned(keep_checks=False)
 
     def _check(self, guards: Any) -> None:
         for number, (found, expected) in enumerate(zip(map(fingerprint, guards), self.path)):

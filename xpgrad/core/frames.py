@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -103,6 +105,16 @@ class Frame:
 _current: ContextVar[Frame | None] = ContextVar("xpgrad_frame", default=None)
 _module_backend: ContextVar[Backend | None] = ContextVar("xpgrad_module_backend", default=None)
 current_frame = _current.get
+
+
+@contextmanager
+def outside_transforms() -> Iterator[None]:
+    """A block that computes on plain arrays, with nothing recorded."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 class following:

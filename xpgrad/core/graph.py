@@ -34,6 +34,10 @@ class Node(NamedTuple):
     outputs: tuple[Var, ...]
     where: str
 
+    @property
+    def checks(self) -> bool:
+        return self.primitive.is_check or ("body" in self.params and self.params["body"].checks)
+
     def run(self, args: Sequence[Value], *, plain: bool) -> Sequence[Value]:
         try:
             out = (
@@ -105,12 +109,16 @@ class Graph:
                 del values[var]
         return [values[atom] if type(atom) is Var else atom for atom in self.outputs]
 
-    def pruned(self) -> Graph:
-        """Without the nodes that no output depends on."""
+    @cached_property
+    def checks(self) -> bool:
+        return any(node.checks for node in self.nodes)
+
+    def pruned(self, *, keep_checks: bool = True) -> Graph:
+        """Without the nodes that no output, and no check, depends on."""
         needed = {atom for atom in self.outputs if type(atom) is Var}
         kept = []
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
+            if not needed.isdisjoint(node.outputs) or (keep_checks and node.checks):
                 kept.append(node)
                 needed.update(atom for atom in node.inputs if type(atom) is Var)
         return Graph(self.inputs, kept[::-1], self.outputs)

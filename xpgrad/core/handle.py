@@ -101,8 +101,19 @@ class ArrayLike(TakesOperators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(self._as_plain_operand(), dtype=dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._as_plain_operand().__dlpack__(**options)
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        value = self._as_plain_operand()
+        if copy is None and (max_version is None or max_version[0] < 1):
+            copy = True  # Before 1.0, DLPack cannot mark memory as read-only.
+        return value.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> Any:
         return self._as_plain_operand().__dlpack_device__()

@@ -14,8 +14,9 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast, from_sequence, unbox
 from xpgrad.core.parts import Block, Layout, offset_of, spanned
+from xpgrad.core.primitives.searching import positions_of
 from xpgrad.core.rules import broadcast_shapes
-from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, check_alive, concrete, dtype_of, join, placement
+from xpgrad.core.values import BOOL, ON_HOST, Shape, Value, check_alive, dtype_of, join, placement
 from xpgrad.errors import ArgumentTypeError, IndexingError, ShapeError, XpgradError
 
 # A gather of at most one element in this many costs less element by element than by rows.
@@ -106,13 +107,6 @@ def checked_indices(index: Value, size: int, backend: Backend) -> Value:
     return ops.wrap_index(ops.convert(index, wanted), wanted.type(size))
 
 
-def _positions_of(mask: Value, backend: Backend) -> Value:
-    dtype = backend.default_dtype("i")
-    flat = ops.reshaped(ops.spread(mask, mask.shape, backend), (math.prod(mask.shape),))
-    count = concrete(ops.reshaped(ops.reduce_sum(ops.convert(flat, dtype), axes=(0,)), ()), int)
-    return ops.true_positions(flat, count=int(count), dtype=dtype)
-
-
 def index_array(item: Any, backend: Backend) -> Value:
     """The value of an array of indices. A list is made on `backend`, and an empty one holds integers."""
     if not isinstance(item, (list, tuple, range)):
@@ -187,7 +181,7 @@ def selection(items: list[Any], shape: Shape, backend: Backend) -> Basic | Gathe
             if dtype_of(item) != BOOL:
                 indices.append(checked_indices(item, shape[axis], backend))
             elif tuple(item.shape) == covered:
-                indices.append(_positions_of(item, backend))
+                indices.append(positions_of(ops.spread(item, item.shape, backend), "indexing with a mask"))
             else:
                 raise IndexingError(
                     f"A mask of shape {tuple(item.shape)} does not fit axes of shape {covered}."

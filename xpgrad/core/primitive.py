@@ -51,6 +51,10 @@ class Primitive:
     differentiable = False
     # Whether what was discarded from the result says what is discarded from the operands.
     passes_masks = False
+    # Whether it runs for the error that it may raise, even if its result is not used.
+    is_check = False
+    # Whether a result keeps something else alive, so that compiled code must hold it until the call ends.
+    holds_resources = False
 
     def __init__(
         self,

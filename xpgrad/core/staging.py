@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.core.frames import Frame
+from xpgrad.core.frames import Frame, outside_transforms
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.primitive import HigherOrder, Primitive
 from xpgrad.core.rules import Elementwise
@@ -47,7 +49,7 @@ def var_like(value: Value) -> Var:
 class Staging(Trace):
     """Values from outside the trace are captured: they become the graph's first inputs."""
 
-    __slots__ = ("captured", "nodes")
+    __slots__ = ("_indexed", "_producers", "_varying", "captured", "known", "nodes")
     label = "the body of a loop"
     remedy = "Choose between values with xp.where, and index with arrays rather than slices."
 
@@ -55,12 +57,18 @@ class Staging(Trace):
         super().__init__()
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Value, Var]] = {}
+        # The values that have been worked out while tracing.
+        self.known: dict[Var, Value] = {}
+        self._producers: dict[Var, int] = {}
+        self._varying: set[Var] = set()
+        self._indexed = 0
 
     def user_line(self) -> str:
         return user_line()
 
     def input(self, like: Value | Var) -> Staged:
-        return Staged(self, var_like(like))
+        self._varying.add(var := var_like(like))
+        return Staged(self, var)
 
     def atom(self, value: Value) -> Atom:
         if type(value) is Staged and value.trace is self:
@@ -68,7 +76,9 @@ class Staging(Trace):
         if type(value) in HOST_SCALARS:
             return value
         if id(value) not in self.captured:
-            self.captured[id(value)] = check_alive(value), var_like(value)
+            self.captured[id(value)] = check_alive(value), (var := var_like(value))
+            if isinstance(value, Tracer) and not _is_fixed(value):
+                self._varying.add(var)
         return self.captured[id(value)][1]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
@@ -88,6 +98,43 @@ class Staging(Trace):
         self.nodes.append(Node(primitive, inputs, params, outputs, self.user_line()))
         return [Staged(self, var) for var in outputs] if primitive.multiple else Staged(self, outputs[0])
 
+    def _index(self) -> None:
+        for number in range(self._indexed, len(self.nodes)):
+            node = self.nodes[number]
+            self._producers.update(dict.fromkeys(node.outputs, number))
+            if any(type(atom) is Var and atom in self._varying for atom in node.inputs):
+                self._varying.update(node.outputs)
+        self._indexed = len(self.nodes)
+
+    def is_fixed(self, var: Var) -> bool:
+        self._index()
+        return var not in self._varying
+
+    def constant(self, tracer: Tracer) -> Value:
+        return self.evaluate(var) if self.is_fixed(var := self.atom(tracer)) else None
+
+    def evaluate(self, wanted: Var) -> Value:
+        """Run the nodes that `wanted` needs. The inputs that it depends on must be known."""
+        self._index()
+        needed: set[int] = set()
+        pending, outside = [wanted], None
+        while pending:
+            var = pending.pop()
+            if var in self.known:
+                continue
+            if var not in self._producers:
+                outside = outside or {own: value for value, own in self.captured.values()}
+                value = outside[var]
+                self.known[var] = value.trace.constant(value) if isinstance(value, Tracer) else value
+            elif (number := self._producers[var]) not in needed:
+                needed.add(number)
+                pending += [atom for atom in self.nodes[number].inputs if type(atom) is Var]
+        with np.errstate(all="ignore"), outside_transforms():
+            for node in map(self.nodes.__getitem__, sorted(needed)):
+                args = [self.known[atom] if type(atom) is Var else atom for atom in node.inputs]
+                self.known.update(zip(node.outputs, node.run(args, plain=True)))
+        return self.known[wanted]
+
     def graph(self, inputs: Sequence[Staged], outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, and the captured values to pass before `inputs`."""
         atoms = [self.atom(value) for value in outputs]
@@ -96,6 +143,10 @@ class Staging(Trace):
         captured = [(value, var) for value, var in self.captured.values() if var in used]
         variables = [*(var for _, var in captured), *(staged.var for staged in inputs)]
         return Graph(variables, nodes, atoms), [value for value, _ in captured]
+
+
+def _is_fixed(tracer: Tracer) -> bool:
+    return type(tracer) is Staged and isinstance(tracer.trace, Staging) and tracer.trace.is_fixed(tracer.var)
 
 
 class StagingFrame(Frame):

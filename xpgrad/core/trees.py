@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,6 +65,11 @@ def _register_dataclass(kind: type) -> None:
             object.__setattr__(node, name, part)
         return node
 
+    register(kind, take_apart, rebuild)
+
+
+def register(kind: type, take_apart: Callable[..., Any], rebuild: Callable[..., Any]) -> None:
+    """Make `kind` a node: `take_apart(node)` gives (parts, layout, names) for `rebuild(layout, parts)`."""
     with _lock:
         if kind not in _registered:
             _optree().register_pytree_node(kind, take_apart, rebuild, namespace=_NAMESPACE)

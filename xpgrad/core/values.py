@@ -15,7 +15,13 @@ import numpy as np
 from xpgrad.backends import registry
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.errors import ArgumentTypeError, ConversionError, LeakedHandleError, MixedBackendsError
+from xpgrad.errors import (
+    ArgumentTypeError,
+    ConversionError,
+    LeakedHandleError,
+    MixedBackendsError,
+    user_frame,
+)
 
 if TYPE_CHECKING:
     from xpgrad.core.primitive import Primitive
@@ -66,12 +72,24 @@ class Trace:
     def binary(self, primitive: Elementwise, x: Value, y: Value) -> Value:
         return self.process(primitive, (x, y), {})
 
+    def constant(self, tracer: Tracer) -> Value:
+        """The plain value of `tracer` if that is the same whatever the inputs, else None."""
+        return None
+
     def concretise(self, tracer: Tracer, kind: type) -> Value:
         """What `tracer` stands for, one level down, for conversion to a Python scalar type or an ndarray."""
         if self.differentiates and kind in (bool, int):
             return tracer.primal
+        if (fixed := self.constant(tracer)) is not None:
+            return fixed
         target = "a plain array" if kind is np.ndarray else f"a Python {kind.__name__}"
         if self.differentiates:
+            caller = user_frame()
+            if caller is not None and str(caller.f_globals.get("__name__")).startswith("numpy.ma."):
+                raise ConversionError(
+                    "A MaskedArray has its own arithmetic, which would lose this handle's derivative. "
+                    "Use its .filled() and .mask with xp.where."
+                )
             raise ConversionError(
                 f"Converting this handle to {target} would lose its derivative. For np.array, np.asarray or "
                 "a write into np.zeros, use `import xpgrad.numpy as np`, or xp.asarray and xp.zeros; for a "
@@ -186,6 +204,13 @@ def has_derivative(value: Value) -> bool:
     while isinstance(value, Tracer) and not value.trace.differentiates:
         value = getattr(value, "primal", None)
     return isinstance(value, Tracer)
+
+
+def may_have_derivative(value: Value) -> bool:
+    """As `has_derivative`, or in a loop body, which may be differentiated after it has been recorded."""
+    while isinstance(value, Tracer) and not value.trace.differentiates and hasattr(value, "primal"):
+        value = value.primal
+    return isinstance(value, Tracer) and not value.trace.outermost
 
 
 def peel(value: Value, since: int) -> Value:

@@ -70,6 +70,7 @@ class _Assembler:
         self.rendered = {step: render(step) for step in all_steps(plan.steps) if isinstance(step, Scheduled)}
         self.compiled = _compile(list(self.rendered.values()))
         self.callbacks: list[Any] = []
+        self.holds_resources = False
         self.pool: Pool | None = None
         self.words = [0]
         self.steps(plan.steps)
@@ -112,6 +113,7 @@ class _Assembler:
         places = [
             self.place(array.buffer) for array in (*call.operands, *call.results) if type(array) is Strided
         ]
+        self.holds_resources |= call.node.primitive.holds_resources
         self.callbacks.append(library_calls.callback(call, places))
         self.instruction(runner.SET, runner.STATUS, runner.STATUS, runner.IN_LIBRARY)
         self.instruction(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
@@ -153,6 +155,7 @@ class NativeExecutable:
         self._program = np.array(assembled.words, np.int64)
         self._address = self._program.ctypes.data
         self._arena_bytes, self._pool = assembled.arena_bytes, assembled.pool
+        self._holds_resources = assembled.holds_resources
         self._outputs = [(atom.shape, atom.dtype) for atom in graph.outputs]
         # The program holds only their addresses.
         self._kept_alive = assembled.compiled, assembled.callbacks
@@ -172,6 +175,8 @@ class NativeExecutable:
         arrays = (arena, *[np.asarray(x, None, "C") for x in inputs], *outputs)
         status = self._run(self._address, arrays, len(arrays))
         _arenas.append(arena)
+        if self._holds_resources:
+            library_calls.release()
         if status:
             raise _error_for(status)
         return outputs

@@ -18,6 +18,12 @@ _CALLBACK = ctypes.CFUNCTYPE(None, _Words, ctypes.c_void_p, ctypes.c_int64)
 
 # The exception that stopped this thread's plan. It cannot travel through native frames.
 _failure = threading.local()
+# The latest results of this thread's calls that hold resources.
+_held = threading.local()
+
+
+def release() -> None:
+    vars(_held).clear()
 
 
 def take_failure() -> BaseException:
@@ -64,8 +70,11 @@ def callback(call: LibraryCall, places: Sequence[tuple[int, int]]) -> Any:
                 if node.primitive is ops.matmul:
                     np.matmul(args[0], args[1], out=results[0].at(slots))
                 else:
-                    for window, result in zip(results, node.run(args, plain=True)):
+                    made = node.run(args, plain=True)
+                    for window, result in zip(results, made):
                         window.at(slots)[...] = result
+                    if node.primitive.holds_resources:
+                        vars(_held)[str(id(call))] = made
             slots[STATUS] = 0
         except BaseException as error:
             _failure.error = error

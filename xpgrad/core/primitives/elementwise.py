@@ -12,7 +12,7 @@ from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.masks import Masked
 from xpgrad.core.rules import Binary, Elementwise, Unary, same
-from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of
+from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of, may_have_derivative
 from xpgrad.errors import ArgumentValueError, IndexingError
 
 
@@ -62,10 +62,9 @@ def convert(x: Value, dtype: DType) -> Value:
     return _cast(dtype)(x)
 
 
-def _where(backend: Backend, condition: Value, x: Value, y: Value) -> Value:
-    chosen = backend.where(condition, x, y)
-    # A result made from host scalars must be one too.
-    return chosen[()] if type(chosen) is np.ndarray and not chosen.shape else chosen
+def _host_scalar_kept(result: Value) -> Value:
+    """A result made from host scalars must be one too."""
+    return result[()] if type(result) is np.ndarray and not result.shape else result
 
 
 where: Elementwise = Elementwise(
@@ -73,7 +72,7 @@ where: Elementwise = Elementwise(
     None,
     lambda t, c: Masked(t, c),
     lambda t, c: Masked(t, logical_not(c)),
-    impl=_where,
+    impl=lambda backend, *operands: _host_scalar_kept(backend.where(*operands)),
 )
 stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=same)
 
@@ -98,14 +97,16 @@ def _wrap_index(backend: Backend, ids: Value, size: Any) -> Value:
 
 # Checks indices and makes them non-negative, so that gathers and scatters need do neither.
 wrap_index = Binary("wrap_index", None, None, impl=_wrap_index)
+wrap_index.is_check = True
 
 # Arithmetic
 
 add: Binary = Binary("add", same, same)
 subtract: Binary = Binary("subtract", same, lambda t: negative(t))
 multiply: Binary = Binary("multiply", lambda t, y: multiply(t, y), lambda t, x: multiply(t, x))
+# `t * out` first: `out / y` alone may overflow where `t` would bring it back, as in log(1 / y).
 divide: Binary = Binary(
-    "divide", lambda t, y: divide(t, y), lambda t, y, out: multiply(t, negative(divide(out, y)))
+    "divide", lambda t, y: divide(t, y), lambda t, y, out: divide(multiply(t, out), negative(y))
 )
 negative: Unary = Unary("negative", lambda t: negative(t))
 square: Unary = Unary("square", lambda t, x: multiply(t, add(x, x)))
@@ -146,7 +147,9 @@ def _power_by_base(t: Value, x: Value, y: Value) -> Value:
     if type(y) in HOST_SCALARS and y == 0:
         return multiply(t, y)
     if type(y) not in HOST_SCALARS:
-        x = _replaced(x, logical_and(equal(x, 0), equal(y, 0)), 1)
+        # Where y is 0 the slope is 0 whatever x is, but its own derivative by y is 1 / x.
+        flat = equal(y, 0)
+        x = _replaced(x, logical_and(equal(x, 0), flat) if may_have_derivative(y) else flat, 1)
     return multiply(t, multiply(y, power(x, subtract(y, 1))))
 
 
@@ -185,7 +188,22 @@ minimum = Binary(
 
 def direction(x: Value) -> Value:
     """`x / |x|`, and 0 at 0. A complex one turns smoothly, so it cannot be the step function `sign`."""
-    return divide(x, convert(_nonzero(absolute(x)), dtype_of(x))) if _is_complex(x) else sign(x)
+    if not _is_complex(x):
+        return sign(x)
+    x = multiply(x, _unit_scale(x))
+    return divide(x, convert(_nonzero(absolute(x)), dtype_of(x)))
+
+
+def _scale_to_unit(backend: Backend, x: Value) -> Value:
+    xp, limits = backend.xp, np.finfo(dtype_of(x))
+    size = xp.maximum(xp.abs(xp.real(x)), xp.abs(xp.imag(x)))
+    one, factor = xp.ones_like(size), 2.0 ** (limits.maxexp // 2)
+    scale = backend.where(size > factor, one / factor, backend.where(size < 1 / factor, one * factor, one))
+    return _host_scalar_kept(xp.astype(scale, x.dtype))
+
+
+# A power of two that keeps the size of a complex number, and its reciprocal, in range.
+_unit_scale = Unary("unit_scale", None, impl=_scale_to_unit)
 
 
 absolute: Unary = Unary(
@@ -255,7 +273,23 @@ def _root_of_one_plus_square(x: Value) -> Value:
 
 
 def _over_square(numerator: Value, radius: Value) -> Value:
+    radius = _nonzero(radius)
     return divide(divide(numerator, radius), radius)
+
+
+def _sech_squared(backend: Backend, x: Value) -> Value:
+    if not _is_complex(x):
+        return backend.xp.square(1 / backend.xp.cosh(x))
+    # An infinite complex cosh has no reciprocal.
+    xp = backend.xp
+    decay = xp.exp(-2 * backend.where(xp.real(x) < 0, -x, x))
+    return 4 * decay / xp.square(1 + decay)
+
+
+def _sech_squared_on_numpy(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return _sech_squared(NUMPY, x)
+    return np.square(np.reciprocal(np.cosh(x)))
 
 
 sin: Unary = Unary("sin", lambda t, x: multiply(t, cos(x)))
@@ -266,7 +300,14 @@ acos = Unary("acos", lambda t, x: divide(t, negative(sqrt(_one_minus_square(x)))
 atan = Unary("atan", lambda t, x: divide(t, add(square(x), 1)))
 sinh: Unary = Unary("sinh", lambda t, x: multiply(t, cosh(x)))
 cosh: Unary = Unary("cosh", lambda t, x: multiply(t, sinh(x)))
-tanh = Unary("tanh", lambda t, out: multiply(t, subtract(1, square(out))))
+# 1 - tanh^2 would cancel to 0 in the tails.
+tanh: Unary = Unary("tanh", lambda t, x: multiply(t, sech_squared(x)))
+sech_squared: Unary = Unary(
+    "sech_squared",
+    lambda t, x, out: multiply(t, multiply(out, multiply(tanh(x), -2))),
+    impl=_sech_squared,
+    on_numpy=_sech_squared_on_numpy,
+)
 asinh = Unary("asinh", lambda t, x: divide(t, _root_of_one_plus_square(x)))
 acosh = Unary("acosh", lambda t, x: divide(t, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1)))))
 atanh = Unary("atanh", lambda t, x: divide(t, _one_minus_square(x)))

@@ -13,7 +13,20 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Linear, Reduction
-from xpgrad.core.values import BOOL, Shape, Spec, Tracer, Value, dtype_of, is_inexact, placement
+from xpgrad.core.values import (
+    BOOL,
+    Shape,
+    Spec,
+    Tracer,
+    Value,
+    dtype_of,
+    is_inexact,
+    may_have_derivative,
+    placement,
+)
+
+# Up to this many factors, each slope is one multiplication and cannot overflow on the way.
+_SHORT_PRODUCT = 3
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int]) -> Shape:
@@ -72,18 +85,46 @@ reduce_min: Reduction = Reduction(
 )
 
 
-def _shifted_by_ones(x: Value, axis: int, count: int) -> Value:
+def _shifted(x: Value, axis: int, count: int, filler: int) -> Value:
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    ones = ops.spread(dtype_of(x).type(1), shape, placement(x))
-    return ops.concat(ones, ops.slice_axis(x, axis, range(x.shape[axis] - count)), axis=axis)
+    start = ops.spread(dtype_of(x).type(filler), shape, placement(x))
+    return ops.concat(start, ops.slice_axis(x, axis, range(x.shape[axis] - count)), axis=axis)
 
 
 def _product_by_doubling(x: Value, axis: int) -> Value:
     """The running product, in such a way that no derivative of any order divides by an element."""
     reach = 1
     while reach < x.shape[axis]:
-        x, reach = ops.multiply(x, _shifted_by_ones(x, axis, reach)), reach * 2
+        x, reach = ops.multiply(x, _shifted(x, axis, reach, 1)), reach * 2
     return x
+
+
+def _times_power_of_two(x: Value, exponent: Value) -> Value:
+    """In three factors, since the power alone may be out of range."""
+    dtype, most = dtype_of(x), np.finfo(dtype_of(x)).maxexp - 2
+    third = ops.minimum(ops.maximum(ops.trunc(ops.divide(exponent, 3)), -most), most)
+    rest = ops.minimum(ops.maximum(ops.subtract(exponent, ops.multiply(third, 2)), -most), most)
+    factor, last = (ops.convert(ops.power(2, part), dtype) for part in (third, rest))
+    return ops.multiply(ops.multiply(ops.multiply(x, factor), factor), last)
+
+
+def _balanced(x: Value) -> tuple[Value, Value]:
+    """`x` over powers of two such that the product of any stretch of rows is near 1 or is 0.
+
+    Also, for each element, the total exponent that was taken out of the others.
+    """
+    wide = np.promote_types(ops.real_dtype(dtype_of(x)), np.float32)
+    logs = ops.log2(ops.convert(ops.absolute(ops.stop_gradient(x)), wide))
+    totals = ops.round_even(running_sum(ops.where(ops.isfinite(logs), logs, wide.type(0)), axis=0))
+    exponents = ops.subtract(totals, _shifted(totals, 0, 1, 0))
+    of_others = ops.subtract(ops.slice_axis(totals, 0, x.shape[0] - 1), exponents)
+    return _times_power_of_two(x, ops.negative(exponents)), of_others
+
+
+def _product_before(x: Value) -> Value:
+    x = _shifted(x, 0, 1, 1)
+    # Doubling fuses and has derivatives. In order is quicker for a long run of plain values.
+    return _product_by_doubling(x, 0) if isinstance(x, Tracer) else running_product_values(x, axis=0)
 
 
 def _product_of_others(t: Value, x: Value, out: Value, axes: Shape) -> Value:
@@ -91,11 +132,14 @@ def _product_of_others(t: Value, x: Value, out: Value, axes: Shape) -> Value:
         return ops.multiply(t, x)
     order = [*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)]
     moved = ops.permuted(x, order)
-    rows = ops.reshaped(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
-    before = _product_by_doubling(_shifted_by_ones(rows, 0, 1), 0)
-    after = ops.flipped(_product_by_doubling(_shifted_by_ones(ops.flipped(rows, 0), 0, 1), 0), 0)
-    others = ops.reshaped(ops.multiply(before, after), moved.shape)
-    return ops.multiply(t, ops.permuted(others, ops.inverse_order(order)))
+    count = math.prod(moved.shape[: len(axes)])
+    rows = ops.reshaped(moved, (count, *moved.shape[len(axes) :]))
+    if count > _SHORT_PRODUCT:
+        rows, exponents = _balanced(rows)
+    others = ops.multiply(_product_before(rows), ops.flipped(_product_before(ops.flipped(rows, 0)), 0))
+    if count > _SHORT_PRODUCT:
+        others = _times_power_of_two(others, exponents)
+    return ops.multiply(t, ops.permuted(ops.reshaped(others, moved.shape), ops.inverse_order(order)))
 
 
 reduce_prod: Reduction = Reduction(
@@ -137,7 +181,7 @@ running_product_values: Primitive = Primitive(
 def running_product(x: Value, axis: int) -> Value:
     """The values are multiplied in order: doubling can overflow in a stretch that no result contains."""
     values = running_product_values(x, axis=axis)
-    if isinstance(x, Tracer) and is_inexact(x):
+    if may_have_derivative(x) and is_inexact(x):
         return ops.differentiated_as(_product_by_doubling(x, axis), values)
     return values
 
