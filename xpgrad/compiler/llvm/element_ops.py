@@ -176,6 +176,14 @@ _WHERE = Op(lambda b, condition, x, y: b.select(condition, x, y))
 # These go to the C library, lane by lane.
 _FROM_C = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"}
 _FROM_C |= {"expm1", "log1p", "log2", "log10", "pow", "hypot"}
+_SPECIAL_FROM_C = {
+    "erf": "erf",
+    "erfc": "erfc",
+    "ndtr": "erfc",
+    "gammaln": "lgamma",
+    "cbrt": "cbrt",
+    "exp2": "exp2",
+}
 
 
 @functools.cache
@@ -187,6 +195,24 @@ def _from_c(symbol: str) -> Op | None:
         return b.from_lanes([b.call(symbol, *[b.lane(arg, n) for arg in args]) for n in range(args[0].lanes)])
 
     return Op(emit, 40, per_lane=True)
+
+
+def _special(name: str, suffix: str) -> Op | None:
+    """The special functions that the C library has, or that are one step from one of its own."""
+    if name == "gap":
+        return Op(lambda b, x, y: b.select(b.compare("oeq", x, y), 0, b.binary("fsub", x, y)), 3)
+    symbol = _SPECIAL_FROM_C.get(name)
+    call = None if symbol is None else _from_c(symbol + suffix)
+    if call is None:
+        return None
+    emit = call.emit
+    if name == "ndtr":
+        return call._replace(
+            emit=lambda b, x: b.binary("fmul", emit(b, b.binary("fmul", x, -(0.5**0.5))), 0.5)
+        )
+    if name == "gammaln":  # At -inf SciPy's is -inf, and C's is +inf.
+        return call._replace(emit=lambda b, x: b.select(b.compare("oeq", x, -math.inf), x, emit(b, x)))
+    return call
 
 
 def convert(b: Builder, x: Reg, source: DType, target: DType) -> Reg:
@@ -213,6 +239,8 @@ def find(name: str, operand: DType, result: DType) -> Op | None:
         return Op(lambda b, x: convert(b, x, operand, result))
     if operand.kind == "f" and name in _FROM_C:
         return _from_c(name + "f" if operand.itemsize == 4 else name)
+    if name.startswith("special."):
+        return _special(name.removeprefix("special."), "f" if operand.itemsize == 4 else "")
     return _BY_KIND[operand.kind].get(name)
 
 

@@ -108,7 +108,7 @@ exp2 = _ufunc("exp2 x", elementary.exp2, "`2**x`.")
 exp10 = _ufunc("exp10 x", elementary.exp10, "`10**x`.")
 expm1 = _ufunc("expm1 x", _ops.expm1, "`exp(x) - 1`.", takes_complex=True)
 exprel = _ufunc("exprel x", elementary.exprel, "`(exp(x) - 1) / x`, and 1 at 0.")
-log1p = _ufunc("log1p x", _ops.log1p, "`log(1 + x)`.", takes_complex=True)
+log1p = _ufunc("log1p x", elementary.log1p, "`log(1 + x)`.", takes_complex=True)
 sinc = _ufunc("sinc x", elementary.sinc, "`sin(pi * x) / (pi * x)`, and 1 at 0.")
 huber = _ufunc("huber delta r", elementary.huber, "`r**2 / 2` up to `abs(r) = delta`, and linear beyond.")
 pseudo_huber = _ufunc(

@@ -8,7 +8,7 @@ from math import inf, nan
 from xpgrad.core import primitives as ops
 from xpgrad.core.values import Value
 from xpgrad.core.xp.special.error_function import ndtr, normal_density
-from xpgrad.core.xp.special.gamma_ratios import log_rising
+from xpgrad.core.xp.special.gamma_ratios import log_beta, log_rising
 from xpgrad.core.xp.special.incomplete import beta_density_of, gammainc, gammaincc, incomplete_beta
 from xpgrad.core.xp.special.jets import Jet, choose, piecewise
 from xpgrad.core.xp.special.records import replaced, special
@@ -22,12 +22,18 @@ def chdtrc(v: Value, x: Value) -> Value:
     return gammaincc(ops.multiply(v, 0.5), ops.multiply(x, 0.5))
 
 
+def _in_units(rate: Value, x: Value) -> Value:
+    product = ops.multiply(rate, replaced(x, ops.less(x, 0), nan))
+    # An infinite bound does not move with the rate.
+    return ops.where(ops.isinf(product), ops.stop_gradient(product), product)
+
+
 def gdtr(a: Value, b: Value, x: Value) -> Value:
-    return gammainc(b, ops.multiply(a, replaced(x, ops.less(x, 0), nan)))
+    return gammainc(b, _in_units(a, x))
 
 
 def gdtrc(a: Value, b: Value, x: Value) -> Value:
-    return gammaincc(b, ops.multiply(a, replaced(x, ops.less(x, 0), nan)))
+    return gammaincc(b, _in_units(a, x))
 
 
 def _events(k: Value) -> Value:
@@ -48,7 +54,7 @@ def _shares(first: Jet, second: Jet) -> tuple[Jet, Jet]:
     ratio = choose(is_less, first, second) / choose(is_less, second, first)
     larger = 1 / (ratio + 1)
     smaller = (1 - larger).with_value((ratio.fixed * larger.fixed).value)
-    flat = first.equals(inf)
+    flat = (first + second).equals(inf)
     return choose(is_less, smaller, larger).flat_where(flat), choose(is_less, larger, smaller).flat_where(
         flat
     )
@@ -70,11 +76,22 @@ def student_density(df: Jet, t: Jet) -> Jet:
     )
 
 
-@special(slopes={1: student_density})
+def log_far_student_scale(df: Jet) -> Jet:
+    """The log of one tail times |t|^df, as t grows."""
+    return (df / 2 - 1) * df.log() - log_beta(df / 2, df.constant(0.5))
+
+
+@special(slopes={1: student_density}, mend=lambda df, t: abs(t) > 1e100)
 def stdtr(df: Jet, t: Jet) -> Jet:
     def finite(df: Jet, t: Jet) -> Jet:
-        y, x = _shares(t * t, df)
-        beyond = incomplete_beta(df / 2, df.constant(0.5), x, y, lower=True) / 2
+        beyond = piecewise(
+            [df, t],
+            # The square of t may overflow here.
+            (abs(t) > 1e9 * df.sqrt(), lambda df, t: (log_far_student_scale(df) - df * abs(t).log()).exp()),
+            otherwise=lambda df, t: (
+                incomplete_beta(df / 2, df.constant(0.5), *_shares(df, t * t), lower=True) / 2
+            ),
+        )
         return choose(t < 0, beyond, 1 - beyond)
 
     return piecewise([df, t], (df <= 0, nan), (df.equals(inf), lambda df, t: ndtr.at(t)), otherwise=finite)

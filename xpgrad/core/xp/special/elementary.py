@@ -6,13 +6,25 @@ import math
 from math import inf, nan
 
 from xpgrad.core import primitives as ops
-from xpgrad.core.values import Value
+from xpgrad.core.values import Value, dtype_of
 from xpgrad.core.xp.special.jets import Jet, choose, piecewise
 from xpgrad.core.xp.special.records import replaced, special
 
 _EXPREL = [1 / math.factorial(k + 1) for k in range(30)]
 _SINC = [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(18)]
 _LOG1P_OVER_X = [(-1) ** k / (k + 1) for k in range(36)]
+
+
+def log1p(x: Value) -> Value:
+    result = ops.log1p(x)
+    if dtype_of(x).kind != "c":
+        return result
+    # NumPy's complex log1p rounds 1 + x. The ratio undoes that.
+    fixed = ops.stop_gradient(x)
+    rounded = ops.subtract(ops.add(fixed, 1), 1)
+    near = ops.multiply(ops.log(ops.add(fixed, 1)), ops.divide(fixed, rounded))
+    near = ops.where(ops.equal(rounded, 0), fixed, near)
+    return ops.differentiated_as(result, ops.where(ops.less(ops.absolute(fixed), 0.5), near, result))
 
 
 def log1p_minus_x(x: Jet) -> Jet:

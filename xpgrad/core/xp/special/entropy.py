@@ -6,7 +6,7 @@ from math import inf, nan
 
 from xpgrad.core import primitives as ops
 from xpgrad.core.values import Value, dtype_of
-from xpgrad.core.xp.special.elementary import log1p_minus_x, log_of_ratio
+from xpgrad.core.xp.special.elementary import log1p, log1p_minus_x, log_of_ratio
 from xpgrad.core.xp.special.jets import Jet, piecewise
 from xpgrad.core.xp.special.records import replaced, special
 
@@ -26,7 +26,7 @@ def xlogy(x: Value, y: Value) -> Value:
 
 def xlog1py(x: Value, y: Value) -> Value:
     void = ops.logical_and(ops.equal(x, 0), _beyond(y, -1))
-    return ops.add(ops.multiply(x, ops.log1p(replaced(y, void, 0))), 0)
+    return ops.add(ops.multiply(x, log1p(replaced(y, void, 0))), 0)
 
 
 @special(lambda t, x: ops.multiply(t, ops.subtract(-1, ops.log(x))))
@@ -69,7 +69,7 @@ def rel_entr(x: Jet, y: Jet) -> Jet:
     )
 
 
-@special(lambda t, x, y: _by_first(t, x, y, 0), _kl_by_second)
+@special(lambda t, x, y: _by_first(t, x, y, 0), _kl_by_second, mend=lambda x, y: abs(y - x) < x / 8)
 def kl_div(x: Jet, y: Jet) -> Jet:
     return piecewise(
         [x, y],

@@ -174,11 +174,9 @@ def _log_ndtr_slope(x: Jet) -> Jet:
         return rest
 
     def right(x: Jet) -> Jet:
-        x = x.clipped(-_FAR, _FAR)
-        density = normal_density(Jet(x.space, x.value, {(1,): x.constant(1).value})).terms
-        series = [ndtr.at(x).value, normal_density(x.fixed).value]
-        series += [density[(k,)] / (k + 1) for k in range(1, x.space.orders[0])]
-        return normal_density(x) / x.compose(series.__getitem__)
+        density = normal_density(x)
+        series = [ndtr.at(x).value, density.value, *[term / (k + 1) for (k,), term in density.terms.items()]]
+        return density / x.compose(series.__getitem__)
 
     return piecewise([x], (x < -3.5, left), otherwise=right)
 

@@ -15,7 +15,10 @@ from xpgrad.core.xp.special.records import Special, no_derivative, special
 
 # The asymptotic series are good to double precision from here on.
 LARGE = 10
+_SHIFTS = range(LARGE - 1, -1, -1)
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+# A double holds the factorials below this exactly, and a product finds them.
+_EXACT = 24
 _EULER = 0.5772156649015329
 # Digamma's positive root, as a number that single precision holds and a remainder.
 _ROOT, _ROOT_REST = 1.4616321325302124, 1.2438149938918909e-08
@@ -62,11 +65,12 @@ def log_gamma_1p(x: Jet) -> Jet:
 
 
 def _about_two(x: Jet) -> tuple[Jet, Jet, Jet]:
-    """For 0 <= x < LARGE, gamma(x) as exp(series) * above / below."""
+    """For 0 <= x < _EXACT, gamma(x) as exp(series) * above / below."""
     nearest, one = x.constant(x.xp.round(x.value)), x.constant(1)
-    above = one
-    for k in range(1, int(x.xp.max(nearest.value)) - 1):
-        above = choose(nearest > k + 1, above * (x - k), above)
+    steps = x.row(range(1, _EXACT - 1))
+    above = x.constant(
+        x.xp.prod(x.xp.where(nearest.column() > steps + 1, (x.column() - steps).value, 1.0), axis=1)
+    )
     below = choose(nearest > 1, one, choose(nearest > 0, x, x * (x + 1)))
     return (x - nearest).polynomial(_LOG_GAMMA_ABOUT_TWO), above, below
 
@@ -80,8 +84,9 @@ def gammaln(x: Jet) -> Jet:
     return piecewise(
         [x],
         (~x.xp.isfinite(x.value), lambda x: x),
+        (is_pole(x), inf),
         (x >= LARGE, lambda x: (x - 0.5) * (x.log() - 1) + (stirling_remainder(x) + (LOG_ROOT_TWO_PI - 0.5))),
-        (x >= 0, lambda x: small(abs(x))),
+        (x > 0, small),
         otherwise=lambda x: -(abs(x.sinpi()) / math.pi).log() - gammaln.at(1 - x),
     )
 
@@ -114,10 +119,9 @@ def gamma(x: Jet) -> Jet:
 
     return piecewise(
         [x],
-        (x > 172, inf),
+        (x > (172 if x.space.dtype.itemsize == 8 else 36), inf),
         (x.is_nan() | ((x < 0) & x.is_whole()), nan),
-        # The product is exact for the factorials that a double holds exactly.
-        ((x >= 0) & (x < 24), small),
+        ((x >= 0) & (x < _EXACT), small),
         (x > 0, large),
         otherwise=lambda x: (-math.pi / x) / gamma.at(-x) / x.sinpi(),
     )
@@ -127,9 +131,7 @@ def _digamma_right(x: Jet) -> Jet:
     inverse = 1 / (x + LARGE)
     square = inverse * inverse
     total = (x + LARGE).log() - inverse / 2 - square * square.polynomial(_DIGAMMA_TAIL)
-    for k in reversed(range(LARGE)):
-        total = total - 1 / (x + k)
-    return total
+    return total - (1 / (x.column() + x.row(_SHIFTS))).row_sums()
 
 
 @special(lambda t, x: ops.multiply(t, polygamma(dtype_of(x).type(1), x)), library="psi")
@@ -151,17 +153,19 @@ def digamma(x: Jet) -> Jet:
 
 def _euler_maclaurin(s: Jet, q: Jet) -> Jet:
     """The Hurwitz zeta function for q > 0 and s > -1."""
-    exponent, w = -s, q + LARGE
+    w = q + LARGE
     inverse = 1 / (w * w)
-    series = s.constant(_EULER_MACLAURIN[-1])
-    for k in range(len(_EULER_MACLAURIN) - 1, 0, -1):
-        series = series * ((s + (2 * k - 1)) * (s + 2 * k) * inverse) + _EULER_MACLAURIN[k - 1]
+    if s.terms or q.terms:
+        series = s.constant(_EULER_MACLAURIN[-1])
+        for k in range(len(_EULER_MACLAURIN) - 1, 0, -1):
+            series = series * ((s + (2 * k - 1)) * (s + 2 * k) * inverse) + _EULER_MACLAURIN[k - 1]
+    else:
+        top = s.column() + s.row(range(2, 2 * len(_EULER_MACLAURIN), 2))
+        products = s.constant(s.xp.cumulative_prod((top * (top - 1) * inverse.column()).value, axis=1))
+        series = (products * s.row(_EULER_MACLAURIN[1:])).row_sums() + _EULER_MACLAURIN[0]
     leading = w.power(1 - s)
-    tail = leading * (1 / (s - 1) + 0.5 / w + s * series * inverse)
-    total = choose(leading.equals(0), s.constant(0), tail)
-    for k in reversed(range(LARGE)):
-        total = total + (q + k).power(exponent)
-    return total
+    tail = choose(leading.equals(0), s.constant(0), leading * (1 / (s - 1) + 0.5 / w + s * series * inverse))
+    return tail + (q.column() + q.row(_SHIFTS)).power(-s.column()).row_sums()
 
 
 _right_zeta = Special("right_zeta", _euler_maclaurin, arity=2, library="zeta")

@@ -25,24 +25,20 @@ _LOPSIDED = 16
 
 def _large_log_rising(x: Jet, m: Jet) -> Jet:
     # Stirling's series at x + m less that at x, with the difference of the remainders in factored form.
-    u, v = 1 / x, 1 / (x + m)
-    u2, v2 = u * u, v * v
-    at_v, divided = x.constant(STIRLING[-1]), x.constant(0)
-    for coefficient in reversed(STIRLING[:-1]):
-        at_v, divided = at_v * v2 + coefficient, divided * u2 + at_v
-    ratio = m / x
-    remainder = ratio * v * (at_v + u * (u + v) * divided)
-    return x * log1p_minus_x(ratio) + (m - 0.5) * ratio.log1p() + m * x.log() - remainder
+    ratio, log = m / x, x.log()
+    growth, powers = ratio.log1p(), x.row(range(-1, -2 * len(STIRLING), -2))
+    remainder = (log.column() * powers).exp() * (growth.column() * powers).expm1() * x.row(STIRLING)
+    return x * log1p_minus_x(ratio) + (m - 0.5) * growth + m * log + remainder.row_sums()
 
 
 def log_rising(x: Jet, m: Jet) -> Jet:
     """log gamma(x + m) - log gamma(x), where both arguments are positive."""
 
     def shifted(x: Jet, m: Jet) -> Jet:
-        total = _large_log_rising(x + LARGE, m)
-        for k in reversed(range(LARGE)):
-            total = total - (m / (x + k)).log1p()
-        return total
+        return (
+            _large_log_rising(x + LARGE, m)
+            - (m.column() / (x.column() + x.row(range(LARGE)))).log1p().row_sums()
+        )
 
     return piecewise(
         [x, m],
@@ -95,16 +91,22 @@ def _beta(a: Jet, b: Jet) -> Jet:
     )
 
 
-# SciPy's betaln subtracts log gammas until the arguments differ a million times over.
-betaln = Special("betaln", log_beta, arity=2, library=None)
-beta = special()(_beta)
+def _is_lopsided(a: Jet, b: Jet) -> Array:
+    return ((a > _LOPSIDED * abs(b)) & (a > 100)) | ((b > _LOPSIDED * abs(a)) & (b > 100))
+
+
+# SciPy subtracts log gammas until the arguments differ a million times over.
+betaln = Special(
+    "betaln", log_beta, arity=2, library="betaln", mend=lambda a, b: _is_lopsided(a, b) | (a + b > 1e30)
+)
+beta = special(mend=_is_lopsided)(_beta)
 
 
 def _whole_where(condition: Array, x: Jet) -> Jet:
     return x.with_value(x.xp.where(condition, x.xp.round(x.value), x.value))
 
 
-@special()
+@special(mend=lambda z, m: (z > 100) & (z + m > 100) & ~m.is_whole())
 def poch(z: Jet, m: Jet) -> Jet:
     def mirrored(z: Jet, m: Jet) -> Jet:
         # Reflection of both gammas. For a whole m the sines cancel, even at their zeros.
@@ -118,14 +120,17 @@ def poch(z: Jet, m: Jet) -> Jet:
         (z.equals(inf), lambda z, m: z.power(m)),
         ((z > 0) & (z + m > 0), lambda z, m: log_rising(z, m).exp()),
         (is_pole(z + m) & ~is_pole(z) & (m > -inf), inf),
-        (is_pole(z) & ~m.is_whole() & ~m.is_nan() & (not z.terms), 0.0),
+        (is_pole(z) & ~is_pole(z + m) & ~m.is_nan() & (not z.terms), 0.0),
         ((z <= 0) & (z + m <= 0), mirrored),
-        otherwise=lambda z, m: gamma_of(z + m) * rgamma_of(z),
+        (z <= 0, lambda z, m: z.sinpi() / math.pi * (log_gamma_of(1 - z) + log_gamma_of(z + m)).exp()),
+        otherwise=lambda z, m: (-log_gamma_of(1 - z - m) - log_gamma_of(z)).exp() * math.pi / (z + m).sinpi(),
     )
     return _whole_where(z.is_whole() & m.is_whole() & (m > 0), result)
 
 
-@special()
+@special(
+    mend=lambda n, k: _is_lopsided(n - k, k) & ~(k.is_whole() & ((k < 20) | (n.is_whole() & (n - k < 20))))
+)
 def binom(n: Jet, k: Jet) -> Jet:
     def reflected(n: Jet, k: Jet) -> Jet:
         return k.sinpi() / -math.pi * _beta(n + 1, -k)

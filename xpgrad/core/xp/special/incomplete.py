@@ -2,7 +2,7 @@
 
 In log x, or logit x, both densities are log-concave. So a tail is the density times the integral of a
 smooth, falling function, which one Gauss-Legendre rule gets right at any size of the parameters, and
-whose derivatives in them are taken under the integral sign. The cost has no dependence on the data.
+whose derivatives in them are taken under the integral sign. The cost does not grow with them.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _TINY = 0.1
 
 @functools.cache
 def _legendre_rule() -> tuple[Any, Any]:
-    """Nodes and weights on [0, 1]. The weights come from a sum of squares, which keeps the small ones exact."""
+    """Nodes and weights on [0, 1]. Weights from a sum of squares are accurate even where small."""
     legendre = np.polynomial.legendre
     nodes = legendre.leggauss(_NODES)[0]
     squares = legendre.legvander(nodes, _NODES - 1) ** 2 @ (2 * np.arange(_NODES) + 1)
@@ -46,20 +46,19 @@ def _legendre_rule() -> tuple[Any, Any]:
 
 
 def _integral(drop: Callable[..., Jet], args: list[Jet], slope: Jet, curvature: Jet) -> Jet:
-    """Of exp(-drop(s, *args)) over s > 0. `drop` is convex, and starts from 0 with that slope and curvature."""
+    """Of exp(-drop(s, *args)) over s > 0. `drop` is convex, and leaves 0 with that slope and curvature."""
     space, xp, fixed = slope.space, slope.xp, [arg.fixed for arg in args]
     depth = 4 + 2 * sum(space.orders) - math.log(np.finfo(space.dtype).eps)
     end = slope.constant(
-        2 * depth / (slope.value + xp.hypot(slope.value, xp.sqrt(2 * depth * curvature.value)))
+        2 * depth / (slope.value + xp.hypot(slope.value, math.sqrt(2 * depth) * xp.sqrt(curvature.value)))
     )
     for _ in range(3):
         # The secant method on log drop against log s.
         here, further = drop(end, *fixed), drop(end * math.exp(0.125), *fixed)
         end = end * ((depth / here).log() / (further / here).log().clipped(0.125, inf) / 8).exp()
-    nodes, weights = (space.backend.from_numpy(part.astype(space.dtype)) for part in _legendre_rule())
-    columns = [arg.map(lambda term: term[:, None]) for arg in args]
-    integrand = (-drop(end.constant(end.value[:, None] * nodes), *columns)).exp()
-    return integrand.map(lambda term: xp.sum(term * weights, axis=1)) * end
+    nodes, weights = map(end.row, _legendre_rule())
+    integrand = (-drop(end.column() * nodes, *[arg.column() for arg in args])).exp()
+    return (integrand * weights).row_sums() * end
 
 
 def _deviance(a: Jet, x: Jet) -> Jet:
@@ -89,6 +88,10 @@ def log_gamma_weight(a: Jet, x: Jet) -> Jet:
     )
 
 
+def _upper_over_weight(a: Jet, x: Jet) -> Jet:
+    return _integral(lambda s, gap, x: gap * s + x * (s.expm1() - s), [x - a, x], x - a, x)
+
+
 def log_gamma_tail(a: Jet, x: Jet) -> tuple[Array, Jet]:
     """Which tail is computed directly (true for the lower), and its logarithm."""
 
@@ -99,14 +102,10 @@ def log_gamma_tail(a: Jet, x: Jet) -> tuple[Array, Jet]:
             total = (x * total + 1) / (a + k)
         return log_gamma_weight(a, x) + total.log()
 
-    def upper(a: Jet, x: Jet) -> Jet:
-        total = _integral(lambda s, gap, x: gap * s + x * (s.expm1() - s), [x - a, x], x - a, x)
-        return log_gamma_weight(a, x) + total.log()
-
     is_lower = x - a < 1
     return is_lower, piecewise(
         [a, x],
-        (~is_lower, upper),
+        (~is_lower, lambda a, x: log_gamma_weight(a, x) + _upper_over_weight(a, x).log()),
         (a < _TINY, lambda a, x: _log_tiny_tail(a, a * x.log(), lambda n: x / -n, 20)),
         otherwise=lower,
     )
@@ -117,8 +116,14 @@ def _incomplete_gamma(a: Jet, x: Jet, *, lower: bool) -> Jet:
         is_lower, log_tail = log_gamma_tail(a, x)
         return tail(is_lower if lower else ~is_lower, log_tail)
 
+    def vanishing(a: Jet, x: Jet) -> Jet:
+        # The upper tail is a multiple of `a`, whose logarithm would not do as `a` goes to 0.
+        upper = a * (a * x.log() - x - log_gamma_1p(a)).exp() * _upper_over_weight(a, x)
+        return 1 - upper if lower else upper
+
     return piecewise(
         [a, x],
+        ((a >= 0) & (a < _TINY) & (x >= 1) & (x < inf), vanishing),
         ((a >= 0) & (a < inf) & (x > 0) & (x < inf), inside),
         ((a > 0) & (x >= 0) & (x < inf), float(not lower)),
         ((a >= 0) & (a < inf) & x.equals(inf), float(lower)),
@@ -148,12 +153,17 @@ def _gammaincc_slope(a: Jet, x: Jet) -> Jet:
     return -_gamma_density(a, x)
 
 
-@special(slopes={1: gamma_density})
+def _is_far_below(a: Jet, x: Jet) -> Array:
+    """Where SciPy's series stops before it has converged."""
+    return (a > 1e4) & (a - x > 4 * a.sqrt())
+
+
+@special(slopes={1: gamma_density}, mend=_is_far_below)
 def gammainc(a: Jet, x: Jet) -> Jet:
     return _incomplete_gamma(a, x, lower=True)
 
 
-@special(slopes={1: _gammaincc_slope})
+@special(slopes={1: _gammaincc_slope}, mend=_is_far_below)
 def gammaincc(a: Jet, x: Jet) -> Jet:
     return _incomplete_gamma(a, x, lower=False)
 
@@ -207,11 +217,16 @@ def _log_lower_beta(a: Jet, b: Jet, x: Jet, y: Jet) -> Jet:
     return log_beta_weight(a, b, x, y) + total.log()
 
 
+def _beta_terms(x: Jet) -> int:
+    """The terms fall as x^n, or as 1 / n! if b is large."""
+    return 24 + int(64 * float(x.xp.max(x.value)))
+
+
 def log_beta_tail(a: Jet, b: Jet, x: Jet, y: Jet) -> tuple[Array, Jet]:
     """Which tail is computed directly (true for the lower), and its logarithm."""
 
     def tiny(a: Jet, b: Jet, x: Jet, y: Jet) -> Jet:
-        return _log_tiny_tail(a, a * x.log() + log_rising(b, a), lambda n: (n - b) * x / n, 56)
+        return _log_tiny_tail(a, a * x.log() + log_rising(b, a), lambda n: (n - b) * x / n, _beta_terms(x))
 
     is_lower = x * (b + 1) <= y * (a + 1)
     args = [choose(is_lower, *pair) for pair in ((a, b), (b, a), (x, y), (y, x))]
@@ -228,6 +243,7 @@ def incomplete_beta(a: Jet, b: Jet, x: Jet, y: Jet, *, lower: bool) -> Jet:
         [a, b, x, y],
         (~((a >= 0) & (b >= 0) & (x >= 0) & (y >= 0)) | (at_zero & at_one), nan),
         (x.equals(0), float(not lower)),
+        (((a.equals(0) & bool(a.terms)) | (b.equals(0) & bool(b.terms))) & (y > 0), nan),
         (y.equals(0) | at_zero, float(lower)),
         (at_one, float(not lower)),
         otherwise=inside,

@@ -7,16 +7,22 @@ Jets live inside one primitive's implementation, so they may branch on values.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from xpgrad.backends.base import Array, Backend, DType
 
 Index: TypeAlias = tuple[int, ...]
 Terms: TypeAlias = dict[Index, Array]
+
+# Up to this many elements, the cost of an op is that of starting it.
+_FEW = 256
 
 
 class Space(NamedTuple):
@@ -37,6 +43,11 @@ class Space(NamedTuple):
     def indices(self) -> list[Index]:
         """Every index but the value's, each after those below it."""
         return list(itertools.product(*[range(order + 1) for order in self.orders]))[1:]
+
+
+@functools.lru_cache(maxsize=512)
+def _table(backend: Backend, dtype: DType, numbers: tuple[float, ...]) -> Array:
+    return backend.from_numpy(np.array(numbers, dtype))
 
 
 def _sum(first: Terms, second: Terms) -> Terms:
@@ -74,6 +85,17 @@ class Jet:
 
     def _mapped(self, linear: Callable[[Array], Array]) -> Terms:
         return {index: linear(term) for index, term in self.terms.items()}
+
+    # A sum of a few terms costs one op for each step of a term, if they lie along a second axis.
+
+    def row(self, numbers: Iterable[float]) -> Jet:
+        return Jet(self.space, _table(self.space.backend, self.space.dtype, tuple(numbers)))
+
+    def column(self) -> Jet:
+        return self.map(lambda term: term[:, None])
+
+    def row_sums(self) -> Jet:
+        return self.map(lambda term: self.xp.sum(self.xp.broadcast_to(term, self.value.shape), axis=1))
 
     def clipped(self, low: float, high: float) -> Jet:
         """The same series about a point within bounds, for a function that is flat beyond them."""
@@ -167,6 +189,9 @@ class Jet:
 
         def shifted(order: int) -> Array:
             own = [math.comb(k, order) * c for k, c in enumerate(coefficients)][order:] or [0.0]
+            if self.value.shape[0] <= _FEW:
+                powers = self.value[:, None] ** self.row(reversed(range(len(own)))).value
+                return self.xp.sum(powers * self.row(reversed(own)).value, axis=1)
             total = self.xp.full_like(self.value, own[-1])
             for coefficient in reversed(own[:-1]):
                 total *= self.value

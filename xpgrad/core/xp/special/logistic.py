@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import numpy as np
 
-from xpgrad.backends.base import Backend
+from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
 from xpgrad.core.operands import as_axes, box, promote, together
 from xpgrad.core.rules import Binary, broadcast_shapes, same
@@ -42,7 +42,7 @@ def _below_peak(backend: Backend, x: Value, peak: Value) -> Value:
 _gap = Binary("special.gap", same, None, impl=_below_peak)
 
 
-def _widened(*operands: Any) -> tuple[list[Value], Any]:
+def _widened(*operands: Any) -> tuple[list[Value], DType]:
     """Floats of one dtype on one backend, wide enough to count in, and the result's dtype."""
     values, dtype = promote(*operands, inexact=True)
     working = np.promote_types(dtype, np.float32)
@@ -81,7 +81,25 @@ def _weighted_total(a: Value, b: Value, axes: Shape) -> tuple[Value, Value]:
     lost = ops.logical_and(unweighted, ops.logical_not(fits))
     # Such a term is 0, but its slope in the weight is too large to represent.
     steep = ops.differentiated_as(ops.multiply(b, inf), ops.zeros_like(b))
-    return _total(ops.where(lost, steep, ops.multiply(b, ops.exp(replaced(gap, lost, 0)))), axes), peak
+    terms = ops.where(lost, steep, ops.multiply(b, ops.exp(replaced(gap, lost, 0))))
+    total = _total(terms, axes)
+    if not _is_complex(a):
+        opposed = ops.less(ops.absolute(total), ops.multiply(_total(ops.absolute(terms), axes), 1 - 1e-5))
+        total = replaced(total, ops.logical_and(opposed, ops.equal(peak, inf)), nan)
+    return total, peak
+
+
+def _log_and_sign(a: Value, b: Value, axes: Shape, *, signed: bool) -> tuple[Value, Value]:
+    if 0 in a.shape:
+        total = _total(a, axes)
+        peak = ops.zeros_like(total)
+    else:
+        total, peak = _weighted_total(a, b, axes)
+    # Where every term is 0, their weights give the sum no sign.
+    void = ops.equal(peak, -inf)
+    size = ops.convert(ops.absolute(total), dtype_of(a))
+    result = ops.add(ops.log(size if signed else ops.where(void, size, total)), peak)
+    return result, ops.direction(replaced(total, void, 0))
 
 
 def logsumexp(
@@ -97,36 +115,20 @@ def logsumexp(
     backend, axes = placement(values[0]), as_axes(axis, len(shape))
     x, *weights = [ops.spread(value, shape, backend) for value in values]
     with np.errstate(all="ignore"):
-        if 0 not in shape and not weights and not (return_sign and dtype.kind == "c"):
+        if weights or return_sign or 0 in shape:
+            weight = weights[0] if weights else ops.spread(dtype_of(x).type(1), shape, backend)
+            result, sign = _log_and_sign(x, weight, axes, signed=return_sign)
+        else:
             peak = _peak(x, axes)
             result = ops.add(_log_total(_gap(x, peak), axes), peak)
-            total = (
-                replaced(replaced(peak, ops.equal(peak, peak), 1), ops.equal(peak, -inf), 0)
-                if return_sign
-                else None
-            )
-        else:
-            if 0 in shape:
-                total = _total(x, axes)
-                peak = ops.zeros_like(total)
-            else:
-                total, peak = _weighted_total(
-                    x, weights[0] if weights else ops.spread(dtype_of(x).type(1), shape, backend), axes
-                )
-            size = ops.convert(ops.absolute(total), dtype_of(x)) if return_sign else total
-            result = ops.add(ops.log(size), peak)
-            # A sum of zeros has no sign, whatever the weights.
-            void = ops.equal(peak, -inf)
-            result, total = (
-                ops.where(ops.logical_and(void, ops.isnan(result)), peak, result),
-                replaced(total, void, 0),
-            )
-        parts = [ops.convert(result, dtype)]
-        if return_sign:
-            parts = [ops.convert(result, ops.real_dtype(dtype)), ops.convert(ops.direction(total), dtype)]
-    kept = [size for position, size in enumerate(shape) if position not in axes]
-    boxed = [box(part if keepdims else ops.reshaped(part, kept)) for part in parts]
-    return tuple(boxed) if return_sign else boxed[0]
+
+    def finished(value: Value, dtype: DType) -> Any:
+        kept = [size for position, size in enumerate(shape) if position not in axes]
+        return box(ops.convert(value if keepdims else ops.reshaped(value, kept), dtype))
+
+    if return_sign:
+        return finished(result, ops.real_dtype(dtype)), finished(sign, dtype)
+    return finished(result, dtype)
 
 
 def softmax(x: Any, axis: Any = None) -> Any:

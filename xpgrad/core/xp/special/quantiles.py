@@ -12,7 +12,7 @@ from xpgrad.backends.base import Array
 from xpgrad.core import primitives as ops
 from xpgrad.core.rules import Rule
 from xpgrad.core.values import Value
-from xpgrad.core.xp.special.distributions import fdtr, stdtr
+from xpgrad.core.xp.special.distributions import fdtr, log_far_student_scale, stdtr
 from xpgrad.core.xp.special.error_function import ndtri
 from xpgrad.core.xp.special.incomplete import (
     betainc,
@@ -61,7 +61,7 @@ def _solve(tails: Callable[[Jet], tuple[Array, Jet, Jet]], start: Jet, p: Jet, q
     This is Newton's method on log(-log) of the smaller tail, which is close to linear, within a bracket.
     """
     xp, limits = p.xp, np.finfo(p.space.dtype)
-    wants_lower = p < q
+    wants_lower, eps = p < q, float(limits.eps)
     sign = choose(wants_lower, p.constant(1), p.constant(-1))
     target = (-choose(wants_lower, p, q).log()).log()
     least, most = math.log(limits.smallest_normal), math.log(limits.max) - 1
@@ -75,10 +75,12 @@ def _solve(tails: Callable[[Jet], tuple[Array, Jet, Jet]], start: Jet, p: Jet, q
         is_left = miss * sign > 0
         low, high = choose(is_left, u, low), choose(is_left, high, u)
         newton = u - sign * miss * log_tail * (log_tail - log_density).exp()
-        is_inside = (newton >= low) & (newton <= high) & (abs(miss) < 25)
-        u = choose(active, choose(is_inside, newton, (low + high) / 2), u)
-        converged = is_inside & (abs(miss) < float(limits.eps) ** 0.6)
-        active = active & ~converged & (high - low > abs(u) * (2 * float(limits.eps)))
+        newton = newton.clipped(least, most)
+        # Far out, the slope is a small difference of two huge logarithms.
+        is_inside = (newton >= low) & (newton <= high) & (miss < 6)
+        moved = choose(is_inside, newton, (low + high) / 2)
+        settled = (is_inside & (abs(miss) < eps**0.6)) | (abs(moved - u) <= (abs(u) + 1) * eps)
+        u, active = choose(active, moved, u), active & ~settled
         if not xp.any(active):
             break
     return choose(u < least + 0.01, p.constant(-inf), choose(u > most - 0.01, p.constant(inf), u))
@@ -122,22 +124,27 @@ def _beta_quantile_logit(a: Jet, b: Jet, p: Jet, q: Jet) -> Jet:
     )
 
 
-@special(*_inverse_rules(gammainc, 2))
+@special(*_inverse_rules(gammainc, 2), mend=lambda a, p: (a > 1e4) & (p < 1e-4))
 def gammaincinv(a: Jet, p: Jet) -> Jet:
     return _gamma_quantile(a, p, 1 - p)
 
 
-@special(*_inverse_rules(gammaincc, 2))
+@special(*_inverse_rules(gammaincc, 2), mend=lambda a, q: (a > 1e4) & (q > 1 - 1e-4))
 def gammainccinv(a: Jet, q: Jet) -> Jet:
     return _gamma_quantile(a, 1 - q, q)
 
 
-@special(*_inverse_rules(betainc, 3))
+def _is_extreme(*args: Jet) -> Array:
+    """Where SciPy may give NaN, a clipped quantile or, for `stdtrit` at 0, the wrong sign."""
+    return args[-1] < 1e-15
+
+
+@special(*_inverse_rules(betainc, 3), mend=_is_extreme)
 def betaincinv(a: Jet, b: Jet, p: Jet) -> Jet:
     return _expit(_beta_quantile_logit(a, b, p, 1 - p))
 
 
-@special(*_inverse_rules(betaincc, 3))
+@special(*_inverse_rules(betaincc, 3), mend=_is_extreme)
 def betainccinv(a: Jet, b: Jet, q: Jet) -> Jet:
     return _expit(_beta_quantile_logit(a, b, 1 - q, q))
 
@@ -146,24 +153,24 @@ def chdtri(v: Value, p: Value) -> Value:
     return ops.multiply(gammainccinv(ops.multiply(v, 0.5), p), 2)
 
 
-@special(*_inverse_rules(fdtr, 3))
+@special(*_inverse_rules(fdtr, 3), mend=_is_extreme)
 def fdtri(dfn: Jet, dfd: Jet, p: Jet) -> Jet:
     quantile = _beta_quantile_logit(dfn / 2, dfd / 2, p, 1 - p).exp() * (dfd / dfn)
     return choose(dfn + dfd < inf, quantile, p.constant(nan))
 
 
-@special(library="stdtrit")
-def _inner_stdtrit(df: Jet, p: Jet) -> Jet:
+@special(*_inverse_rules(stdtr, 2), mend=lambda df, p: _is_extreme(p) | (df < 0.2))
+def stdtrit(df: Jet, p: Jet) -> Jet:
+    def near(df: Jet, beyond: Jet, log_far: Jet) -> Jet:
+        logit = _beta_quantile_logit(df / 2, df.constant(0.5), 2 * beyond, 1 - 2 * beyond)
+        return (logit / -2).exp() * df.sqrt()
+
     def finite(df: Jet, p: Jet) -> Jet:
-        beyond = 2 * choose(p < 0.5, p, 1 - p)
-        size = (_beta_quantile_logit(df / 2, df.constant(0.5), beyond, 1 - beyond) / -2).exp() * df.sqrt()
+        beyond = choose(p < 0.5, p, 1 - p)
+        log_far = (log_far_student_scale(df) - beyond.log()) / df
+        size = piecewise(
+            [df, beyond, log_far], (log_far > df.log() / 2 + 21, lambda *args: args[2].exp()), otherwise=near
+        )
         return choose(p < 0.5, -size, size)
 
     return piecewise([df, p], (df.equals(inf), lambda df, p: ndtri.at(p)), otherwise=finite)
-
-
-@special(*_inverse_rules(stdtr, 2), library=False)
-def stdtrit(df: Jet, p: Jet) -> Jet:
-    # SciPy 1.17 gives +inf at p = 0, and so would turn the lowest quantile into the highest.
-    quantile = _inner_stdtrit.at(df, p)
-    return choose(p < 0.5, -abs(quantile), quantile)

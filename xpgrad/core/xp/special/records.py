@@ -14,7 +14,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.rules import Binary, Elementwise, Rule, Unary, broadcast_shapes
 from xpgrad.core.values import PYTHON_SCALARS, Value, dtype_of
-from xpgrad.core.xp.special.jets import Index, Jet, Space
+from xpgrad.core.xp.special.jets import Index, Jet, Space, piecewise
 from xpgrad.errors import UnsupportedError
 
 Formula = Callable[..., Jet]
@@ -53,7 +53,8 @@ def _as_dtype(backend: Backend, x: Any, dtype: DType) -> Array:
 
 
 class Special:
-    """A function on values. `formula` computes it on jets, where the backend has no function `library`.
+    """A function on values. `formula` computes it on jets, if the backend has no function `library`, and
+    for the elements that `mend` selects, where SciPy's loses digits or fails.
 
     The derivative in an argument is the first of these that is given: a partial in `rules`; another record
     in `slopes`; the formula, run on longer jets.
@@ -68,10 +69,12 @@ class Special:
         library: str | None,
         rules: Sequence[Rule | None] = (),
         slopes: Mapping[int, Special] | None = None,
+        mend: Callable[..., Array] | None = None,
     ) -> None:
         self.name = name
         self.formula = formula
         self.library = library
+        self.mend = mend
         self.rules = rules
         self.slopes = slopes or {}
         self._derivatives: dict[Index, Elementwise] = {}
@@ -82,10 +85,16 @@ class Special:
 
     def at(self, *args: Jet) -> Jet:
         """The value alone, for use in another formula."""
-        space = args[0].space
-        if (function := self._in_library(space.backend)) is not None:
+        space, fixed = args[0].space, [arg.fixed for arg in args]
+        if (function := self._in_library(space.backend)) is None:
+            return self._formula(space.backend)(*fixed)
+
+        def by_library(*args: Jet) -> Jet:
             return Jet(space, _as_dtype(space.backend, function(*[arg.value for arg in args]), space.dtype))
-        return self._formula(space.backend)(*[arg.fixed for arg in args])
+
+        if self.mend is None:
+            return by_library(*fixed)
+        return piecewise(fixed, (self.mend(*fixed), self._formula(space.backend)), otherwise=by_library)
 
     def derivative(self, *orders: int) -> Elementwise:
         """The primitive for a number of derivatives in each argument."""
@@ -121,7 +130,9 @@ class Special:
         dtype = next(dtype_of(arg) for arg in args if type(arg) not in PYTHON_SCALARS)
         function = None if any(orders) else self._in_library(backend)
         with np.errstate(all="ignore"):
-            if function is not None:
+            if function is not None and self.mend is not None:
+                result = _on_jets(self.at, backend, args, orders)
+            elif function is not None:
                 working = np.promote_types(dtype, np.float32)
                 result = function(*[_as_dtype(backend, arg, working) for arg in args])
             elif dtype.kind == "c":
@@ -162,7 +173,10 @@ def _read(jet: Jet, orders: Index) -> Array:
 
 
 def special(
-    *rules: Rule | None, library: bool | str = True, slopes: Mapping[int, Special] | None = None
+    *rules: Rule | None,
+    library: bool | str = True,
+    slopes: Mapping[int, Special] | None = None,
+    mend: Callable[..., Array] | None = None,
 ) -> Callable[[Formula], Special]:
     """Makes a record of a formula. By default the library's function has the formula's name."""
 
@@ -170,7 +184,7 @@ def special(
         name = formula.__name__.lstrip("_")
         counterpart = library if isinstance(library, str) else name if library else None
         arity = len(inspect.signature(formula).parameters)
-        return Special(name, formula, arity=arity, library=counterpart, rules=rules, slopes=slopes)
+        return Special(name, formula, arity=arity, library=counterpart, rules=rules, slopes=slopes, mend=mend)
 
     return record
 
