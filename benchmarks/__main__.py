@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from benchmarks import report
+from benchmarks.filling import FILL, time_filling
 from benchmarks.harness import CHEAP_COLD_SECONDS, Settings, run_workload
 from benchmarks.import_time import time_imports
 from benchmarks.isolation import usable_processors
@@ -28,10 +29,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--workloads",
         nargs="+",
-        choices=BUILDERS,
-        default=DEFAULT_WORKLOADS,
+        choices=[FILL, *BUILDERS],
+        default=[FILL, *DEFAULT_WORKLOADS],
         metavar="NAME",
-        help=f"any of {', '.join(BUILDERS)} (default: the first {len(DEFAULT_WORKLOADS)})",
+        help=f"any of {FILL}, {', '.join(BUILDERS)} (default: the first {1 + len(DEFAULT_WORKLOADS)})",
     )
     add(
         "--runners",
@@ -71,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
     settings = Settings(options.threads, options.timeout, options.repeats)
     runners = [runner for name, runner in RUNNERS.items() if name in options.runners]
-    workloads = list(dict.fromkeys(options.workloads))
+    workloads = [name for name in dict.fromkeys(options.workloads) if name != FILL]
 
     results: Results = {}
     references: dict[str, str | None] = {}
@@ -81,7 +82,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         references[workload], results[workload] = run_workload(workload, runners, settings)
     imports = time_imports(settings) if any(runner.library == "xpgrad" for runner in runners) else None
 
-    run = report.Run(settings, results, references, imports, judge(results, imports))
+    filling = time_filling(settings) if FILL in options.workloads and "xpgrad" in options.runners else None
+
+    run = report.Run(settings, results, references, imports, judge(results, imports, filling), filling)
     report.show(run, Console())
     if options.json:
         options.json.write_text(json.dumps(report.as_json(run), indent=2) + "\n")

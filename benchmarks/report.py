@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from benchmarks.filling import LONG, SHORT, FillTimes
 from benchmarks.harness import Settings
 from benchmarks.import_time import ImportTimes
 from benchmarks.results import Results, Status, pair_ratios
@@ -29,6 +30,7 @@ class Run:
     references: dict[str, str | None]  # the peer that each workload was checked against
     imports: ImportTimes | None
     verdicts: list[Verdict]
+    filling: FillTimes | None = None
 
 
 def describe_system() -> dict[str, str]:
@@ -119,6 +121,9 @@ def show(run: Run, console: Console) -> None:
     if imports := run.imports:
         times = f"import xpgrad {_duration(imports.xpgrad)}, import numpy {_duration(imports.numpy)}"
         notes.append(imports.reason or times)
+    if filling := run.filling:
+        times = f"{SHORT:,} entries {_duration(filling.short)}, {LONG:,} entries {_duration(filling.long)}"
+        notes.append(filling.reason or f"Gradient of filling {times}")
     console.print(Text("\n".join(notes)))
     tables = (_figures_table(run.results), _ratios_table(run.results), _problems_table(run.results))
     for table in (*tables, _targets_table(run.verdicts)):

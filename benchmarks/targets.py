@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from benchmarks.filling import LONG, SHORT, FillTimes
 from benchmarks.import_time import ImportTimes
 from benchmarks.results import Results, ratio
 
 IMPORT_LIMIT = 1.5
+FILL_LIMIT = 12.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Verdict:
         return "met" if self.ratio <= self.limit else "missed"
 
 
-def judge(results: Results, imports: ImportTimes | None) -> list[Verdict]:
+def judge(results: Results, imports: ImportTimes | None, filling: FillTimes | None = None) -> list[Verdict]:
     """A verdict on every target whose workload and runners were asked for."""
     verdicts = []
     for target in TARGETS:
@@ -53,4 +55,7 @@ def judge(results: Results, imports: ImportTimes | None) -> list[Verdict]:
     if imports is not None:
         measured = imports.xpgrad / imports.numpy if imports.xpgrad and imports.numpy else None
         verdicts.append(Verdict("import", "xpgrad / numpy", measured, IMPORT_LIMIT))
+    if filling is not None:
+        measured = filling.long / filling.short if filling.long and filling.short else None
+        verdicts.append(Verdict("fill", f"{LONG:,} / {SHORT:,} entries", measured, FILL_LIMIT))
     return verdicts

@@ -14,7 +14,7 @@ from xpgrad.core.random import seed
 from xpgrad.core.scan import scan
 from xpgrad.core.transfer import backend_of, to
 from xpgrad.core.vmap import vmap
-from xpgrad.errors import EagerFallbackWarning, XpgradError
+from xpgrad.errors import DegenerateSpectrumWarning, EagerFallbackWarning, XpgradError
 
 if TYPE_CHECKING:
     from xpgrad import linalg, nn, sparse, special
@@ -29,6 +29,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Backend",
+    "DegenerateSpectrumWarning",
     "EagerFallbackWarning",
     "Engine",
     "XpgradError",

@@ -6,6 +6,7 @@ from rich.console import Console
 
 from benchmarks import report
 from benchmarks.__main__ import exit_status, parse
+from benchmarks.filling import FillTimes, seconds_for
 from benchmarks.harness import Settings
 from benchmarks.import_time import ImportTimes
 from benchmarks.results import Result, Status, combine, pair_ratios
@@ -94,3 +95,18 @@ def test_bad_options_are_refused(argv, capsys):
     with pytest.raises(SystemExit):
         parse(argv)
     assert argv[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("times", "outcome"),
+    [(FillTimes(1, 11.9), "met"), (FillTimes(1, 12.1), "missed"), (FillTimes(reason="slow"), "not measured")],
+)
+def test_filling_is_judged_by_its_growth(times, outcome):
+    assert [(verdict.subject, verdict.outcome) for verdict in judge({}, None, times)] == [("fill", outcome)]
+
+
+def test_a_wrong_gradient_of_filling_is_never_timed(monkeypatch):
+    assert seconds_for(50) > 0
+    monkeypatch.setattr("xpgrad.xp.sum", lambda u: u[-1])
+    with pytest.raises(ArithmeticError):
+        seconds_for(50)

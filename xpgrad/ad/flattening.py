@@ -90,7 +90,9 @@ class FlatCall:
 
     def frame(self) -> Frame:
         """The frame for an engine to run in."""
-        return Frame(self.backend)
+        frame = Frame(self.backend)
+        frame.derivatives += 1
+        return frame
 
     def snapshot(self, frame: Frame) -> None:
         """Copy the plain arrays among the primals, for a derivative that is taken after the call returns."""

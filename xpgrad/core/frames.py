@@ -51,6 +51,7 @@ class Frame:
         "_token",
         "backend",
         "cells",
+        "derivatives",
         "id",
         "parent",
         "rerun",
@@ -71,6 +72,8 @@ class Frame:
         self.backend: Backend | None = backend or (parent.backend if parent else None)
         self.stage: Staging | None = parent.stage if parent else None
         self.static_shapes: bool = parent.static_shapes if parent else False
+        # How many derivative operators enclose this frame.
+        self.derivatives: int = parent.derivatives if parent else 0
         self.rerun: Rerun | None = parent.rerun if parent else None
 
     def __enter__(self) -> Self:

@@ -116,7 +116,7 @@ class Elementwise(Primitive):
         return self.evaluate(args, {})
 
     def _standard(self, backend: Backend, *args: Value) -> Value:
-        return getattr(backend.xp, self.name)(*args)
+        return backend.function(self.name)(*args)
 
     def operand_dtype(self, args: Sequence[Value]) -> DType:
         return dtype_of(args[-1] if type(args[-1]) not in PYTHON_SCALARS else args[-2])

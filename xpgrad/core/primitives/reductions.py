@@ -188,7 +188,7 @@ def running_product(x: Value, axis: int) -> Value:
 
 def _positions(name: str, shape: Callable[[Shape, int], Shape], **options: Any) -> Primitive:
     def impl(backend: Backend, x: Value, *, axis: int, dtype: DType) -> Value:
-        found = getattr(backend.xp, name)(x, axis=axis, **options)
+        found = backend.function(name)(x, axis=axis, **options)
         return backend.xp.astype(found, backend.native_dtype(dtype), copy=False)
 
     primitive: Primitive = Primitive(
