@@ -1,4 +1,4 @@
-"""`xp.fft`, `einsum` and the segment reductions."""
+"""`xp.fft`, `einsum`, the segment reductions and sparse products."""
 
 import numpy as np
 
@@ -88,3 +88,18 @@ def _(s, call):
         return getattr(xp.fft, name)(n, d=d, dtype=getattr(xp, s.dtype))
 
     return (f,)
+
+
+@case("sparse.matmul", "fci")
+def _(s, call):
+    shape, count = (s.size(1), s.size(1)), s.pick(5, 1, 0)
+    rows, cols = (s.array((count,), 0, size - 1, "int64") for size in shape)
+
+    def f(xp, values, x, rows, cols):
+        if xp is not REFERENCE:
+            return xg.sparse.coo_array((values, (rows, cols)), shape=shape) @ x
+        matrix = np.zeros(shape, values.dtype)
+        np.add.at(matrix, (rows, cols), values)
+        return matrix @ x
+
+    return f, s.array((count,)), s.array((shape[1], *s.shape(max_rank=1))), rows, cols

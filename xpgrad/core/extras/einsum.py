@@ -14,6 +14,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.extras.subscripts import LETTERS, Equation, Labels, equation_for, separated
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import array_value, as_ints, box, promote, together, unshared
+from xpgrad.core.parts import Layout
 from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
 from xpgrad.errors import ArgumentValueError
 
@@ -179,7 +180,7 @@ class _Rearranged:
         positions = self.read(ops.reshaped(ops.arange(size, placement(parent)), parent.shape))
         return ops.reshaped(ops.scatter_set(ops.reshaped(parent, (size,)), new, positions), parent.shape)
 
-    def layout(self, parent: aliasing.Layout) -> aliasing.Layout | None:
+    def layout(self, parent: Layout) -> Layout | None:
         return None
 
 
