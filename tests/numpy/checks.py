@@ -1,5 +1,7 @@
 """What is checked of each expression. NumPy is the reference, and its differences are for derivatives."""
 
+import os
+
 import numpy as np
 
 import xpgrad as xg
@@ -8,6 +10,10 @@ from tests.ad.checks import assert_matches, inner, is_inexact, numeric_jvp
 from tests.helpers import compiled
 from tests.numpy.expressions import Expression
 from xpgrad import xp
+
+
+def share(lines, every):
+    return lines if os.environ.get("HYPOTHESIS_PROFILE") == "long" else lines[::every]
 
 
 def single(array):
@@ -124,3 +130,24 @@ def check_batched(text, backend):
     expected = [np.stack(ys) for ys in zip(*[reference(f, arrays) for arrays in examples])]
     found = xg.vmap(results(f))(*xg.to([np.stack(xs) for xs in zip(*examples)], backend))
     assert_matches(found, expected, 1e-11, backend)
+
+
+def check_aliasing(text, backend):
+    """A write to the arguments shows in the results, and one to the results in the arguments, as in NumPy."""
+    f = Expression(text)
+
+    def written(namespace, arrays, *, to_results):
+        outputs = f(namespace, *arrays)
+        for x in outputs if to_results else arrays:
+            if isinstance(x, namespace.ndarray) and x.ndim:
+                try:
+                    x[...] = 1
+                except ValueError as error:
+                    assert "read-only" in str(error)
+        return list(map(namespace.array, arrays if to_results else outputs))
+
+    for to_results in (False, True):
+        with np.errstate(all="ignore"):
+            expected = written(np, [x.copy() for x in f.arrays], to_results=to_results)
+        found = inside(lambda *xs, to=to_results: written(xnp, xs, to_results=to), *xg.to(f.arrays, backend))
+        assert_matches(found, expected, 1e-11)

@@ -49,7 +49,7 @@ def lifted(result: Any, given: list[Any], frame: Frame, *, exact: bool = False) 
         x for x in given if x is result or (result.base is not None and np.may_share_memory(x, result))
     ]
     value = result.astype(native if exact else available(native, backend), copy=False)
-    value = value if backend is NUMPY and not sources else backend.from_numpy(value)
+    value = unbox(value) if backend is NUMPY else backend.from_numpy(value)
     if not sources and result.flags.writeable and result.flags.f_contiguous and not result.flags.c_contiguous:
         return laid_out(Handle(value), "F")
     frame.shared.mixed_layouts |= result.ndim > 1 and not result.flags.c_contiguous

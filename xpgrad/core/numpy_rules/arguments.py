@@ -23,7 +23,7 @@ from xpgrad.core.operands import as_axis, as_dtype, cast, is_plain_array, plain,
 from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS, Tracer, concrete, dtype_of, join, placement
 from xpgrad.core.xp.manipulation import viewable
 from xpgrad.core.xp.methods import assign_result
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ConversionError, ShapeError
 
 _NUMBERS = PYTHON_SCALARS | HOST_SCALARS
 _WIDEST = frozenset(map(np.dtype, ("float64", "complex128", "int64")))
@@ -103,6 +103,14 @@ def static(x: Any) -> Any:
     return host.item() if is_weak(x) else host[()]
 
 
+def holds(condition: Any, *, if_unknown: bool) -> bool:
+    """A condition that decides a shape or a dtype. `jit` guards on it; a batch or loop cannot tell."""
+    try:
+        return bool(condition)
+    except ConversionError:
+        return if_unknown
+
+
 def fresh(x: Any) -> Any:
     """The same numbers, aliasing nothing. With no dimensions it is a scalar."""
     return Handle(unbox(x))
@@ -110,6 +118,8 @@ def fresh(x: Any) -> Any:
 
 def converted(x: Any, dtype: Any, casting: Any = "unsafe") -> Any:
     """`x` in `dtype`, or `x` itself if it has that or `dtype` is None."""
+    if dtype is float or dtype is complex or dtype is int:
+        dtype = available(dtype, backend_of(x))
     if dtype is None or x.dtype == (dtype := as_dtype(dtype)):
         return x
     if not np.can_cast(x.dtype, dtype, casting):

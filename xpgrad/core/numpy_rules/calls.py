@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from xpgrad.core.numpy_rules.arguments import arrays_in, is_traced
 from xpgrad.core.numpy_rules.table import FUNCTIONS, UFUNCS, NoRule, Rule
 from xpgrad.core.operands import box, is_plain_array, unshared
 from xpgrad.core.values import dtype_of
-from xpgrad.errors import ConversionError, XpgradError
+from xpgrad.errors import ArgumentTypeError, ConversionError, UnsupportedError, XpgradError
 
 # What NumPy's own wrappers pass for a keyword that was not given.
 _NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
@@ -54,13 +55,27 @@ def _outside_transforms(rule: Rule, args: Any, options: dict[str, Any]) -> Any:
     return mapped(lambda x: box(unshared(x._read())) if type(x) is Handle else x, result)
 
 
+def _attempt(rule: Rule, called: Any, args: Any, options: dict[str, Any], skipped: int = 0) -> Any:
+    """Run a rule. What it refuses, such as text or dates, NumPy itself may still do for constants."""
+    try:
+        return run(rule, args, options)
+    except NoRule:
+        raise
+    except (ArgumentTypeError, UnsupportedError):
+        given = (args := args[skipped:]), *options.values()
+        if not is_traced(given) and backend_among(arrays_in(given)) in (None, NUMPY):
+            with contextlib.suppress(TypeError, ValueError):
+                return without_rule("", "", called, args, options)
+        raise
+
+
 def function(called: Any, args: Any, options: dict[str, Any]) -> Any:
     rule, detail = FUNCTIONS.get(called), ""
     if rule is not None:
         if options:
             options = {name: value for name, value in options.items() if value is not _NOT_GIVEN}
         try:
-            return run(rule, args, options)
+            return _attempt(rule, called, args, options)
         except NoRule as gap:
             detail = f" with {gap.message}"
     return without_rule(f"{called.__module__}.{called.__name__}", detail, called, args, options)
@@ -69,7 +84,7 @@ def function(called: Any, args: Any, options: dict[str, Any]) -> Any:
 def method(name: str, args: Any, options: dict[str, Any]) -> Any:
     """An array's method. Unless it has a rule of its own, it is NumPy's function of that name."""
     if name in methods.RULES:
-        return run(methods.RULES[name], args, options)
+        return _attempt(methods.RULES[name], getattr(np.ndarray, name), args, options)
     return function(getattr(np, name), args, options)
 
 
@@ -85,7 +100,10 @@ def ufunc(called: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any
         rule = xp.special.UFUNC_RULES.get(called.__name__)
     if rule is not None:
         try:
-            return run(ufunc_methods.METHODS[method], (called, rule, *inputs), options)
+            if method == "at":
+                return run(ufunc_methods.at, (called, rule, *inputs), options)
+            args = called, rule, *inputs
+            return _attempt(ufunc_methods.METHODS[method], getattr(called, method), args, options, skipped=2)
         except NoRule as gap:
             detail = f" with {gap.message}"
     home = "scipy.special." if _is_scipys(called) else "numpy." if called in UFUNCS else ""

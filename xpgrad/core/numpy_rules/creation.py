@@ -147,7 +147,7 @@ def astype_method(
     a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Any:
     a = array(a)
-    result = converted(a, as_dtype(dtype), casting)
+    result = converted(a, float if dtype is None else dtype, casting)
     if aliasing.is_scalar(a):
         return fresh(result)
     if result is a:

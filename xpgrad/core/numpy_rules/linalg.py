@@ -11,9 +11,10 @@ import numpy as np
 from xpgrad.core import xp
 from xpgrad.core.numpy_rules.arguments import (
     array,
-    constant,
     floating,
     fresh,
+    holds,
+    moved,
     one_of,
     permuted,
     shaped,
@@ -21,7 +22,7 @@ from xpgrad.core.numpy_rules.arguments import (
 from xpgrad.core.numpy_rules.reductions import axes_of
 from xpgrad.core.numpy_rules.table import NoRule, register, rule
 from xpgrad.core.operands import as_axes
-from xpgrad.errors import ArgumentValueError, ConversionError, ShapeError
+from xpgrad.errors import ArgumentValueError, ShapeError
 
 _UNSET: Any = object()
 
@@ -40,32 +41,31 @@ register("linalg.solve", lambda a, b: xp.linalg.solve(floating(a), floating(b)))
 register("linalg.matrix_power", lambda a, n: xp.linalg.matrix_power(array(a), n))
 
 
-def _hermitian(a: Any, side: Any = "L") -> Any:
-    """The matrix that one triangle stands for. NumPy never reads the other, so that has no derivative."""
+def _as_lower(a: Any, side: Any) -> Any:
+    """`a` with the triangle that is to be read below the diagonal."""
+    a = floating(a)
+    if one_of(str(side).upper(), "UPLO", "L", "U") == "L" or a.ndim < 2:
+        return a
+    return xp.conj(moved(a, -1, -2))
+
+
+def _hermitian(a: Any) -> Any:
+    """The matrix that the lower triangle stands for. The upper is never read, so it has no derivative."""
     a = floating(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ShapeError(f"Expected square matrices; the shape is {a.shape}.")
-    below = constant(np.tri(a.shape[-1], k=-1, dtype=bool), a)
-    mirrored = xp.conj(permuted(a, [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2]))
-    above = permuted(below, (1, 0))
-    read, unread = (below, above) if one_of(str(side).upper(), "UPLO", "L", "U") == "L" else (above, below)
-    return xp.where(unread, mirrored, a if a.dtype.kind == "f" else xp.where(read, a, a.real))
+    below = xp.tril(a, k=-1)
+    return below + _as_lower(below, "U") + xp.triu(xp.tril(a.real))
 
 
-register(
-    "linalg.cholesky",
-    lambda a, *, upper=False: xp.linalg.cholesky(_hermitian(a, "U" if upper else "L"), upper=upper),
-)
-register("linalg.eigh", lambda a, UPLO="L": xp.linalg.eigh(_hermitian(a, UPLO)))
-register("linalg.eigvalsh", lambda a, UPLO="L": xp.linalg.eigvalsh(_hermitian(a, UPLO)))
+register("linalg.cholesky", lambda a, *, upper=False: xp.linalg.cholesky(floating(a), upper=upper))
+register("linalg.eigh", lambda a, UPLO="L": xp.linalg.eigh(_as_lower(a, UPLO)))
+register("linalg.eigvalsh", lambda a, UPLO="L": xp.linalg.eigvalsh(_as_lower(a, UPLO)))
 
 
 def _is_real(a: Any, eigenvalues: Any) -> bool:
     """NumPy's result is real if all of it can be. In a batch or a loop, ours stays complex."""
-    try:
-        return a.dtype.kind == "f" and bool(xp.all(eigenvalues.imag == 0))
-    except ConversionError:
-        return False
+    return a.dtype.kind == "f" and holds(xp.all(eigenvalues.imag == 0), if_unknown=False)
 
 
 @rule("linalg.eig")
@@ -149,7 +149,13 @@ def cond(x: Any, p: Any = None) -> Any:
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     from xpgrad.core.extras import linalg
 
-    return tuple(linalg.lstsq(floating(a), floating(b), rcond=rcond))
+    a = floating(a)
+    if a.ndim != 2:
+        raise ShapeError(f"lstsq takes one matrix; the shape is {a.shape}.")
+    solution, residuals, rank, values = linalg.lstsq(a, floating(b), rcond=rcond)
+    if residuals.size and not holds(rank == a.shape[1], if_unknown=True):
+        residuals = residuals[:0]
+    return solution, residuals, rank, values
 
 
 @rule("linalg.tensorinv")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from xpgrad.core import xp
 from xpgrad.core.numpy_rules import creation, selection, shapes, sorting
 from xpgrad.core.numpy_rules.arguments import array, converted, flat, fresh, overwrite, shaped, spread
@@ -91,6 +93,8 @@ RULES: dict[str, Rule] = {
     "put": lambda a, indices, values, mode="raise": selection.put(a, indices, values, mode),
     "reshape": lambda a, *shape, order="C", copy=None: shapes.reshape(a, _unpacked(shape), order, copy=copy),
     "sort": _sort,
+    "tobytes": lambda a, order="C": np.asarray(shapes.flatten(a, order)).tobytes(),
+    "tofile": lambda a, *args, **options: np.asarray(a).tofile(*args, **options),
     "transpose": lambda a, *axes: shapes.transpose(a, _unpacked(axes) if axes else None),
     "view": _view,
 }

@@ -159,7 +159,7 @@ def polyfit(
     if w is not None:
         if (w := floating(w)).shape != x.shape:
             raise ShapeError(f"Weights of shape {w.shape} do not fit {len(x)} points.")
-        matrix, y = matrix * w[:, None], y * converted(w, y.real.dtype)[per_row]
+        matrix, y = matrix * w[:, None], converted(y * w[per_row], y.dtype, "same_kind")
     # Columns of one length are far better conditioned.
     scale = xp.sqrt(xp.sum(matrix * matrix, axis=0))
     matrix = matrix / scale

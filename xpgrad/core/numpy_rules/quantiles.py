@@ -157,6 +157,7 @@ def _between(rows: Any, place: Any, count: Any, valid: Any) -> Any:
     below = xp.where(valid, xp.minimum(xp.floor(place), xp.maximum(count - 2, 0)), place)
     low, high = _element(rows, below), _element(rows, xp.minimum(below + 1, count - 1))
     part = converted(place - below, rows.dtype)
+    low = xp.where((part == 1) & xp.isinf(low), high, low)
     return xp.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
 
 

@@ -116,11 +116,8 @@ def _extreme(extreme: Rule, *, largest: bool) -> Rule:
                 else shaped(extreme(a, axis=axes), shape),
                 out,
             )
-        # NumPy orders complex numbers by their real parts, and then by their imaginary parts.
         rows = merged(a, axes)
-        tied = rows.real == extreme(rows.real, axis=-1, keepdims=True)
-        keys = xp.where(xp.isnan(rows), math.nan, xp.where(tied, rows.imag, beaten))
-        best = (xp.argmax if largest else xp.argmin)(keys, axis=-1, keepdims=True)
+        best = (argmax if largest else argmin)(rows, -1, keepdims=True)
         return deliver(shaped(xp.take_along_axis(rows, best, axis=-1), shape), out)
 
     return function
@@ -154,13 +151,20 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum(boolean(a), axis, keepdims=keepdims)
 
 
-def _position(position: Rule, *, nan_is: float | None = None) -> Rule:
+def _position(*, largest: bool, skips_nan: bool = False) -> Rule:
+    position, extreme = (xp.argmax, xp.max) if largest else (xp.argmin, xp.min)
+    beaten = -math.inf if largest else math.inf
+
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         a = array(a)
         axis = axis if a.ndim or axis not in (0, -1) else None
-        if nan_is is not None and a.dtype.kind == "f":
+        if skips_nan and a.dtype.kind in "fc":
             _refuse_all_nan(a, axis)
-            a = xp.where(xp.isnan(a), nan_is, a)
+            a = xp.where(xp.isnan(a), beaten, a)
+        if a.dtype.kind == "c":
+            # NumPy orders complex numbers by their real parts, and then by their imaginary parts.
+            tied = a.real == extreme(a.real, axis=axis, keepdims=True)
+            a = xp.where(xp.isnan(a), math.nan, xp.where(tied, a.imag, beaten))
         return deliver(position(a, axis=axis, keepdims=keepdims), out)
 
     return function
@@ -172,10 +176,10 @@ def _refuse_all_nan(a: Any, axis: Any) -> None:
         raise ArgumentValueError("A slice holds nothing but NaN, so it has no position to give.")
 
 
-register("argmax", _position(xp.argmax))
-register("argmin", _position(xp.argmin))
-register("nanargmax", _position(xp.argmax, nan_is=-math.inf))
-register("nanargmin", _position(xp.argmin, nan_is=math.inf))
+argmax = rule("argmax")(_position(largest=True))
+argmin = rule("argmin")(_position(largest=False))
+register("nanargmax", _position(largest=True, skips_nan=True))
+register("nanargmin", _position(largest=False, skips_nan=True))
 
 
 def _averaged(a: Any, axes: Shape, where: Any, keepdims: bool, ddof: Any = 0) -> Any:

@@ -195,6 +195,8 @@ register("place", lambda arr, mask, vals: _put_where(arr, mask, vals, lambda m: 
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     sizes, direction = as_shape(shape), -1 if one_of(order, "order", "C", "F") == "C" else 1
     rest, found = _indices(indices, 0, "raise"), []
+    if not sizes:
+        raise ShapeError("unravel_index needs a shape with at least one dimension.")
     *inner, outer = sizes[::direction]
     for size in inner:
         found.append(rest % max(size, 1))

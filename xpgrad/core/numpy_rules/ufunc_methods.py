@@ -102,7 +102,13 @@ def call(
     elif core:
         raise NoRule(f"{next(iter(core))}=")
     loop = _loop(ufunc, operands, dtype, signature, casting)
-    results = _computed(ufunc, rule, operands, loop, exact=dtype is not None or signature is not None)
+    exact = dtype is not None or signature is not None
+    if where is True:
+        results = _computed(ufunc, rule, operands, loop, exact=exact)
+    else:
+        # Every element is computed, and those that `where` leaves out must not warn.
+        with np.errstate(all="ignore"):
+            results = _computed(ufunc, rule, operands, loop, exact=exact)
     targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
     for number, (result, target) in enumerate(zip(results, targets)):
         if target is ...:
@@ -253,5 +259,4 @@ METHODS: dict[str, Rule] = {
     "reduce": reduce,
     "accumulate": accumulate,
     "reduceat": reduceat,
-    "at": at,
 }

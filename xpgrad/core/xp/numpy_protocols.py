@@ -15,7 +15,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = {}
 _METHOD_NAMES = """
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
     diagonal dot fill flatten max mean min nonzero partition prod ptp put ravel repeat reshape round
-    searchsorted sort squeeze std sum swapaxes take trace transpose var view
+    searchsorted sort squeeze std sum swapaxes take tobytes tofile trace transpose var view
 """
 
 
@@ -50,15 +50,8 @@ METHODS: dict[str, Any] = {
     **{name: _method(name) for name in _METHOD_NAMES.split()},
     "__array_ufunc__": _array_ufunc,
     "__array_function__": _array_function,
+    "__contains__": lambda self, item: bool((self == item).any()),
     "flat": property(_method("flat"), lambda self, source: self.flat.__setitem__(slice(None), source)),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
 }
-
-
-def ufunc(assign: Any, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
-    return _calls().ufunc(function, method, inputs, options)
-
-
-def function(called: Any, args: Any, options: dict[str, Any]) -> Any:
-    return _calls().function(called, args, options)
