@@ -10,6 +10,8 @@ import pkgutil
 import array_api_strict
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import xpgrad as xg
 from tests.ad.cases import (
@@ -25,7 +27,6 @@ from tests.ad.cases import (
 from tests.ad.cases.names import FFT, LINALG, MAIN, STANDARD, lookup
 from tests.ad.checks import (
     assert_matches,
-    for_examples,
     inner,
     is_inexact,
     is_single,
@@ -38,6 +39,7 @@ from xpgrad import xp
 from xpgrad.core import primitives
 from xpgrad.core.primitive import PRIMITIVES
 
+SLOWDOWN = {"numpy": 1, "strict": 3}
 ENGINES = ("tape", "forward", "finite_diff")
 # These take or give no array data; tests/core/test_ops.py has them.
 INSPECTION = {
@@ -59,6 +61,9 @@ ZERO_ON_REALS = {"imag", "sign"}
 TESTED_ELSEWHERE = {
     "scan": "tests/core/test_scan.py",
     "custom_call": "tests/core/test_custom.py",
+    "convolution": "tests/numpy",
+    **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
+    **dict.fromkeys(["sparse_factorise", "sparse_product", "sparse_solve"], "tests/sparse"),
 }
 
 
@@ -68,6 +73,18 @@ def floats(name):
 
 def double(name):
     return name in ("float64", "complex128")
+
+
+def single(name):
+    return name in ("float32", "complex64")
+
+
+def examples(backend, check, share):
+    """`check(draw)` on as many examples as the backend's speed allows. The first needs no Hypothesis."""
+    count = round(settings().max_examples * share / SLOWDOWN.get(backend, 6))
+    if count <= 1:
+        return check(None)
+    settings(max_examples=count)(given(st.data())(lambda data: check(data.draw)))()
 
 
 def precision(*arrays):
@@ -153,7 +170,7 @@ def check_derivatives(draw, name, backend, engines=ENGINES, dtypes=floats):
 
 @pytest.mark.parametrize("name", CASES)
 def test_values_are_numpys(name, backend):
-    for_examples(backend, lambda draw: check_values(draw, name, backend))
+    examples(backend, lambda draw: check_values(draw, name, backend), share=1)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | ONLY_ON_HANDLES])
@@ -164,12 +181,14 @@ def test_operands_may_be_reversed_views(name, backend):
         views = [xp.flip(xg.to(np.array(np.flip(x)), backend)) for x in arrays]
         assert_matches(f(xp, *views), expected, precision(*arrays, *parts(expected)), backend)
 
-    for_examples(backend, check, share=0.3)
+    examples(backend, check, share=0.2)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_all_engines_agree_with_differences_of_numpy(name, backend):
-    for_examples(backend, lambda draw: check_derivatives(draw, name, backend), share=0.6)
+    # Second derivatives are checked in double precision, and `finite_diff` needs only values of a backend.
+    options = ENGINES if backend == "numpy" else ENGINES[:2], floats if backend in SLOWDOWN else single
+    examples(backend, lambda draw: check_derivatives(draw, name, backend, *options), share=0.45)
 
 
 def check_second_order(p, backend):
@@ -203,9 +222,7 @@ def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
     if "c" in CASES[name][0] and (backend in ("numpy", "strict") or name in ZERO_ON_REALS):
         check_second_order(Problem(None, name, backend, lambda dtype: dtype == "complex128"), backend)
     if backend == "numpy":
-        for_examples(
-            backend, lambda draw: check_second_order(Problem(draw, name, backend, double), backend), 0.2
-        )
+        examples(backend, lambda draw: check_second_order(Problem(draw, name, backend, double), backend), 0.2)
 
 
 def check_batching(draw, name, backend):
@@ -229,7 +246,7 @@ def check_batching(draw, name, backend):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | SHAPED_BY_DATA])
 def test_vmap_is_a_python_loop(name, backend):
-    for_examples(backend, lambda draw: check_batching(draw, name, backend), share=0.6)
+    examples(backend, lambda draw: check_batching(draw, name, backend), share=0.35)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -241,7 +258,7 @@ def test_jit_changes_no_value(name, backend):
             found = compiled(lambda *xs: f(xp, *xs))(*xg.to(arrays, backend))
         assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
 
-    for_examples(backend, check, share=0.3)
+    examples(backend, check, share=0.2)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -252,23 +269,20 @@ def test_jit_changes_no_derivative(name):
         def both(point, direction, weights):
             return [*xg.jvp(p.function, point, direction)[1], *xg.vjp(p.function, *point)[1](weights)]
 
-        given = p.point, p.direction, p.weights
-        assert_matches(compiled(both)(*given), both(*given), 1e-4 if p.single else 1e-11)
+        inputs = p.point, p.direction, p.weights
+        assert_matches(compiled(both)(*inputs), both(*inputs), 1e-4 if p.single else 1e-11)
 
-    for_examples("numpy", check, share=0.2)
+    examples("numpy", check, share=0.05)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 @pytest.mark.parametrize("device", ["strict:device1", "strict:no_float64"])
 def test_results_stay_on_their_device_and_in_single_precision(name, device):
-    def single(name):
-        return name in ("float32", "complex64")
-
     def check(draw):
         check_values(draw, name, device, single)
         check_derivatives(draw, name, device, ("tape", "forward"), single)
 
-    for_examples("strict", check, share=0.3)
+    examples("strict", check, share=0.2)
 
 
 def test_the_standard_has_this_many_names():
@@ -314,27 +328,29 @@ def test_every_primitive_is_reached_by_a_case(monkeypatch):
     def noting(name, rule):
         return lambda *args, **params: (reached.add(name), rule(*args, **params))[1]
 
-    # Staging asks for the shape of every op, so a traced gradient shows what a case is made of.
+    # Only NumPy has ways round `impl`, so a gradient on another backend shows what a case is made of.
     for name, primitive in PRIMITIVES.items():
-        monkeypatch.setattr(primitive, "shape", noting(name, primitive.shape))
+        monkeypatch.setattr(primitive, "impl", noting(name, primitive.impl))
 
-    def stage(name, dtype):
+    def differentiate(name, dtype):
         f, arrays, _ = draw_case(None, name, lambda other: other == dtype)
         floating = list(map(is_inexact, arrays))
 
         def differentiated(*arrays):
             def of_floats(*point):
                 point = iter(point)
-                return f(xp, *[next(point) if flag else x for x, flag in zip(arrays, floating)])
+                return f(xp, *[next(point) if flag else xp.asarray(x) for x, flag in zip(arrays, floating)])
 
             outputs, pullback = xg.vjp(of_floats, *itertools.compress(arrays, floating))
             return outputs, pullback(outputs)
 
-        compiled(differentiated)(*arrays)
+        with xg.use_backend("strict"):
+            differentiated(*xg.to(arrays, "strict"))
+        run(name, f, *arrays)
 
     for name, (kinds, _) in CASES.items():
         for kind in set() if name.startswith("special.") else set(kinds) & set("fci"):
-            stage(name, DTYPES[kind][0])
+            differentiate(name, DTYPES[kind][0])
     # Casts and the derivatives of special functions are made on first use.
     fixed = {name for name in PRIMITIVES if not name.startswith(("to_", "special."))}
-    assert fixed - reached == set(TESTED_ELSEWHERE)
+    assert sorted(fixed - reached) == sorted(TESTED_ELSEWHERE)

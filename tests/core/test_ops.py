@@ -144,6 +144,8 @@ M = np.ones((2, 3))
         (lambda x: xp.astype(x * 1j, xp.float64), "imaginary"),
         (lambda x: xp.zeros(-1), "negative sizes"),
         (lambda x: xp.arange(0, 1, 0), "step"),
+        (lambda x: xp.arange(np.inf), "finite"),
+        (lambda x: xp.linspace(0, 1j, 2, dtype=xp.float32), "imaginary"),
     ],
 )
 def test_bad_input_is_explained(call, message, backend):

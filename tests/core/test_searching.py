@@ -127,6 +127,7 @@ def test_nan_is_in_nothing(count, unit, backend):
         (lambda x: xp.searchsorted(x, x, sorter=[0, 1, 3]), "out of range"),
         (lambda x: xp.repeat(x, -1), "negative"),
         (lambda x: xp.repeat(x, [2, -1, 0]), "negative"),
+        (lambda x: xp.repeat(x, [2**62] * 3), "above"),
         (lambda x: xp.repeat(x, [1, 2]), "one count or 3"),
         (lambda x: xp.repeat(x, x), "integer counts"),
         (lambda x: xp.diff(x, n=-1), "negative"),

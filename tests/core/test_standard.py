@@ -46,6 +46,7 @@ def test_clip_keeps_the_dtype_of_what_it_clips(backend):
     assert_matches(xp.clip(small, -1, 1000), np.array([0, 9, 200], np.uint8), 0, backend)
     assert_matches(xp.clip(small, wide), np.array([0, 10, 255], np.uint8), 0, backend)
     assert_matches(xp.clip(single, max=double), np.array([0, 5, 5], np.float32), 0, backend)
+    assert_matches(xp.clip(10.0, max=single), np.array([0, 9, 10], np.float32), 0, backend)
     # Rounding a float bound would give a number outside the range.
     assert_matches(xp.clip(small, 0.5, 9.5), np.array([0.5, 9, 9.5]), 0, backend)
 
@@ -64,6 +65,41 @@ def test_divmod_from_either_side(backend):
 def test_a_captured_array_defers_divmod_to_a_handle(backend):
     captured = xg.to(np.array([7.0, 8.0]), backend)
     assert_close(xg.grad(lambda x: xp.sum(divmod(captured, x)[1]))(captured / 2.5), [-2, -2])
+
+
+def test_an_integer_scalar_repeats_a_list_as_numpys_does():
+    def f(x):
+        count = xp.count_nonzero(x)
+        assert ([0.5] * count, count * (1,)) == ([0.5, 0.5], (1, 1))
+        return xp.asarray(count) * [0.5]
+
+    assert_close(inside(f)(np.ones(2)), [1.0])
+
+
+def test_a_diagonal_may_lie_far_outside_the_matrix():
+    ones, zeros = np.ones((2, 3)), np.zeros((2, 3))
+    for k in (2**63 - 1, 2**70):
+        found = [f(ones, k=sign * k) for f in (xp.tril, xp.triu) for sign in (1, -1)]
+        assert_matches([xp.eye(2, 3, k=k), *found], [zeros, ones, zeros, zeros, ones], 0)
+
+
+def test_a_mask_of_length_zero_fits_any_axis():
+    x = np.ones((2, 3))
+    assert inside(operator.getitem)(x, np.zeros(0, bool)).shape == (0, 3)
+
+
+def test_a_choice_between_numbers_needs_no_float64():
+    mask = xg.to(np.array([True, False]), "strict:no_float64")
+    assert_matches(xp.where(mask, 1.0, 0), np.float32([1, 0]), 0, "strict:no_float64")
+
+
+def test_a_range_may_lie_beyond_int64():
+    found = xp.arange(1, 2**64 - 1, 2**63, dtype=xp.uint64)
+    assert_matches(found, np.array([1, 2**63 + 1], np.uint64), 0)
+
+
+def test_a_running_total_of_a_scalar_has_one_element():
+    assert_matches(xp.cumulative_sum(np.array(2.0), include_initial=True), np.array([0, 2.0]), 0)
 
 
 def test_nextafter_moves_by_one_step(backend):

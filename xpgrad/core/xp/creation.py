@@ -211,15 +211,18 @@ def _number(x: Any) -> Any:
 def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Any:
     """Numbers from `start` up to but not including `stop`. The bounds cannot carry derivatives."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
-    if step == 0:
-        raise ArgumentValueError("arange needs a step other than 0.")
-    backend = backend_for(device)
-    if all(isinstance(bound, (int, np.integer)) for bound in (start, stop, step)):
-        counts = ops.arange(len(range(start, stop, step)), backend)
-        if (start, step) != (0, 1):
-            counts = ops.add(ops.multiply(counts, int(step)), int(start))
-        return box_new(ops.convert(counts, _supported(dtype, backend, "i")))
-    return box_new(backend.from_numpy(np.arange(start, stop, step, dtype=_supported(dtype, backend))))
+    bounds, backend = (start, stop, step), backend_for(device)
+    if step == 0 or not all(isinstance(bound, int) or np.isfinite(bound) for bound in bounds):
+        raise ArgumentValueError(f"arange needs finite bounds and a step other than 0; got {bounds}.")
+    if not all(isinstance(bound, (int, np.integer)) for bound in bounds):
+        return box_new(backend.from_numpy(np.arange(*bounds, dtype=_supported(dtype, backend))))
+    numbers, wanted = range(*bounds), _supported(dtype, backend, "i")
+    if max(map(abs, map(int, bounds))) > np.iinfo(backend.default_dtype("i")).max:
+        return box_new(from_sequence(numbers, wanted, backend))
+    counts = ops.arange(len(numbers), backend)
+    if (start, step) != (0, 1):
+        counts = ops.add(ops.multiply(counts, numbers.step), numbers.start)
+    return box_new(ops.convert(counts, wanted))
 
 
 def linspace(
@@ -230,7 +233,9 @@ def linspace(
     if type(start) in PYTHON_SCALARS and type(stop) in PYTHON_SCALARS:
         points, backend = np.linspace(start, stop, count, endpoint=endpoint), backend_for(device)
         points = np.floor(points) if dtype is not None and as_dtype(dtype).kind in "iu" else points
-        return box_new(backend.from_numpy(points.astype(_supported(dtype, backend, points.dtype.kind))))
+        return box_new(
+            backend.from_numpy(cast(Handle(points), _supported(dtype, backend, points.dtype.kind)))
+        )
     (first, last), working = promote(start, stop, inexact=True)
     backend = backend_for(device, join(map(placement, (first, last)), "linspace"))
     rank, intervals = max(len(first.shape), len(last.shape)), max(count - bool(endpoint), 1)
@@ -242,6 +247,11 @@ def linspace(
     return box_new(cast(Handle(ops.floor(values) if wanted.kind in "iu" else values), wanted))
 
 
+def _offset(k: int, rows: int, columns: int) -> int:
+    """A diagonal's number, brought back to the edge of the matrix so that it fits any integer dtype."""
+    return max(-rows, min(operator.index(k), columns))
+
+
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> Any:
@@ -249,7 +259,9 @@ def eye(
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     backend = backend_for(device)
     return box_new(
-        ops.convert(ops.diagonal_mask(rows, columns, operator.index(k), backend), _supported(dtype, backend))
+        ops.convert(
+            ops.diagonal_mask(rows, columns, _offset(k, rows, columns), backend), _supported(dtype, backend)
+        )
     )
 
 
@@ -258,7 +270,7 @@ def _triangle(x: Any, k: int, *, lower: bool) -> Any:
     if len(value.shape) < 2:
         raise ShapeError(f"A triangle needs at least two dimensions; the shape is {tuple(value.shape)}.")
     backend, (rows, columns) = placement(value), value.shape[-2:]
-    edge = ops.reshaped(ops.add(ops.arange(rows, backend), operator.index(k)), (rows, 1))
+    edge = ops.reshaped(ops.add(ops.arange(rows, backend), _offset(k, rows, columns)), (rows, 1))
     column = ops.arange(columns, backend)
     kept = ops.less_equal(column, edge) if lower else ops.less_equal(edge, column)
     return box_new(

@@ -40,16 +40,16 @@ class FloatInfo:
     """NumPy's `finfo`, with Python floats as the standard asks."""
 
     def __init__(self, dtype: DType) -> None:
-        self._limits = np.finfo(dtype)
+        self._dtype = dtype
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        found = getattr(self._limits, name)
+        found = getattr(np.finfo(self._dtype), name)
         return float(found) if isinstance(found, np.floating) else found
 
     def __repr__(self) -> str:
-        return repr(self._limits)
+        return repr(np.finfo(self._dtype))
 
 
 def _of_kind(type: Any, kinds: str, name: str, other: str) -> DType:

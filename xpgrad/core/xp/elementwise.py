@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
-from xpgrad.core.handle import Handle
-from xpgrad.core.operands import box, box_new, cast, promote, unbox, unshared
+from xpgrad.core.handle import Handle, is_weak
+from xpgrad.core.operands import as_dtype, box, box_new, cast, promote, unbox, unshared
 from xpgrad.core.primitives import spacing
 from xpgrad.core.rules import Elementwise
-from xpgrad.core.values import BOOL, HOST_SCALARS, Tracer, Value, dtype_of
+from xpgrad.core.values import BOOL, HOST_SCALARS, PYTHON_SCALARS, Tracer, Value, dtype_of, placement
 from xpgrad.core.xp import integers
 from xpgrad.errors import ArgumentTypeError
 
@@ -236,7 +237,11 @@ def imag(x: Any, /) -> Any:
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     """`x1` where `condition` holds, else `x2`. What is not chosen adds exactly 0 to every derivative."""
-    result = ops.where(cast(condition, BOOL), *promote(x1, x2)[0])
+    mask = cast(condition, BOOL)
+    choices, dtype = promote(x1, x2)
+    if type(choices[0]) in HOST_SCALARS and dtype not in (backend := placement(mask) or NUMPY).dtypes:
+        choices = [ops.convert(choice, backend.default_dtype(dtype.kind)) for choice in choices]
+    result = ops.where(mask, *choices)
     return box_new(result, contiguous=aliasing.results_are_contiguous())
 
 
@@ -245,12 +250,12 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
     The result has the dtype of `x`, unless a bound is of a higher kind: a float bound on integers.
     """
-    result, dtype = x, dtype_of(unbox(x))
+    if type(x) in PYTHON_SCALARS or is_weak(x):
+        x = Handle(promote(x, *[bound for bound in (min, max) if bound is not None])[0][0])
+    result, dtype = x, as_dtype(x.dtype if hasattr(x, "dtype") else unbox(x).dtype)
     for bound, limit, side in ((min, maximum, -1), (max, minimum, 1)):
-        if bound is None or (integers.is_beyond(bound, result) and bound * side > 0):
-            continue
-        result = limit(result, integers.nearest_in(bound, dtype))
-    value = unbox(result)
+        if bound is not None and not (integers.is_beyond(bound, result) and bound * side > 0):
+            result = limit(result, integers.nearest_in(bound, dtype))
     if result is x:
-        return box(unshared(value))
-    return box(cast(result, dtype)) if dtype.kind == "f" and dtype_of(value) != dtype else result
+        return box(unshared(unbox(x)))
+    return box(cast(result, dtype)) if dtype.kind == "f" and dtype_of(result) != dtype else result

@@ -223,8 +223,10 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     if tuple(counts.shape) not in ((), (1,), (size,)):
         raise ShapeError(f"repeat needs one count or {size}, not an array of shape {tuple(counts.shape)}.")
     counts = flattened(ops.convert(counts, index_dtype(value)))
-    if known_size(ops.reduce_sum(ops.less(counts, 0), axes=(0,)), "repeat"):
-        raise ArgumentValueError("repeat takes no negative counts.")
+    most = np.iinfo(dtype_of(counts)).max // max(size, 1)
+    refused = ops.logical_or(ops.less(counts, 0), ops.less(most, counts))
+    if known_size(ops.reduce_sum(refused, axes=(0,)), "repeat"):
+        raise ArgumentValueError(f"repeat takes no count that is negative or, for this axis, above {most}.")
     total = known_size(ops.reduce_sum(counts, axes=(0,)), "repeat")
     if counts.shape == (1,):
         return box_new(_repeated_evenly(value, total, axis))

@@ -17,7 +17,7 @@ from xpgrad.core.operands import box, cast, is_array, unbox, unshared
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import PYTHON_SCALARS, Tracer, dtype_of, placement
 from xpgrad.core.xp import elementwise as ew
-from xpgrad.core.xp import linalg, manipulation, numpy_protocols, statistics
+from xpgrad.core.xp import linalg, manipulation, numpy_protocols
 from xpgrad.core.xp.elementwise import FLOAT32, FLOAT64
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
@@ -54,8 +54,20 @@ def _is_operand(x: Any) -> bool:
     return isinstance(x, (ArrayLike, int, float, complex, list, tuple)) or is_array(x)
 
 
+def _repeats(count: Any, sequence: Any) -> bool:
+    """Whether `count * sequence` is Python's repetition, as it is for NumPy's integer scalars."""
+    return (
+        type(count) is Handle
+        and isinstance(sequence, (list, tuple))
+        and count.dtype.kind in "iu"
+        and aliasing.is_scalar(count)
+    )
+
+
 def _apply(function: Any, *operands: Any) -> Any:
     if not all(map(_is_operand, operands)):
+        return NotImplemented
+    if function is ew.multiply and any(map(_repeats, operands, reversed(operands))):
         return NotImplemented
     # Arithmetic among Python scalars gives a Python scalar.
     if all(type(x) in PYTHON_SCALARS or is_weak(x) for x in operands) and function in ew.OPERATIONS:
@@ -148,10 +160,6 @@ def _reversed_axes(self: Any) -> Any:
     return manipulation.permute_dims(self, range(self.ndim)[::-1])
 
 
-def _contains(self: Any, item: Any) -> bool:
-    return _is_operand(item) and bool(statistics.any(ew.equal(self, item)))
-
-
 def _namespace(self: Any, /, *, api_version: str | None = None) -> Any:
     if api_version is not None and api_version not in _REVISIONS:
         raise ArgumentValueError(f"xp serves the revisions {', '.join(_REVISIONS)}, not {api_version!r}.")
@@ -163,7 +171,6 @@ def install() -> None:
         "__getitem__": _getitem,
         "__setitem__": _setitem,
         "__array_namespace__": _namespace,
-        "__contains__": _contains,
         "__divmod__": _divmod,
         "__rdivmod__": lambda self, other: _divmod(other, self),
         "T": property(_reversed_axes),

@@ -180,6 +180,7 @@ def _running(
     total: Callable[[Value, int], Value], first: int, x: Any, axis: Any, dtype: Any, initial: bool
 ) -> Any:
     value = _accumulated(x, dtype)
+    value = value if value.shape else ops.reshaped(value, (1,))
     if axis is None and len(value.shape) != 1:
         raise AxisError(f"Give an axis for an array of shape {tuple(value.shape)}.")
     axis = as_axis(axis or 0, len(value.shape))
