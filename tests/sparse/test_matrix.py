@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -153,6 +154,28 @@ def test_plain_arrays_and_scipy_matrices_on_the_left(backend):
     assert_matches(list(map(dense, found)), expected, 0, backend)
 
 
+def test_scaling_in_place_reaches_aliases_as_in_scipy():
+    def f(values, scale):
+        a = alias = made(values)
+        a *= scale
+        a /= 2
+        a += a
+        return alias.toarray()
+
+    assert_close(f(VALUES, 6.0), 3 * DENSE)
+    assert_close(xg.jvp(f, (VALUES, 6.0), (0 * VALUES, 1.0))[1], DENSE / 2)
+
+
+def test_nothing_is_as_long_as_an_axis():
+    a = sparse.coo_array(([3.0], ([5], [7])), shape=(2 * 10**7,) * 2)
+    tracemalloc.start()
+    found = (a @ a.T + a)[[5]][:, ::-1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_close(found.data, [3, 9])
+    assert peak < 10**7
+
+
 def test_dtypes_promote_as_numpys():
     for first, second in [("float32", "float32"), ("int8", "float32"), (bool, bool), ("float16", "float16")]:
         values, x = VALUES.astype(first), np.ones(3, second)
@@ -278,6 +301,8 @@ def test_a_broken_indptr_raises(indptr):
         (lambda a: a * np.ones(4), "do not fit"),
         (lambda a: a + a.T, "do not fit"),
         (lambda a: a + 1, "would fill"),
+        (lambda a: a != 0, "cannot be compared"),
+        (lambda a: a.__setitem__((0, 0), 1), "no item assignment"),
         (lambda a: a[4], "out of range"),
         (lambda a: a[0, 0, 0], "one or two"),
         (lambda a: scipy.sparse.csr_matrix(DENSE) * a, "Say which"),

@@ -163,6 +163,12 @@ def test_dtypes(of_values, of_b, result, tolerance):
     assert_matches([sparse.solve(a, b), sparse.splu(a).solve(b)], [expected] * 2, tolerance)
 
 
+@pytest.mark.parametrize("bad", [3, -1])
+def test_a_traced_index_out_of_range_raises(bad):
+    with pytest.raises(IndexError, match="out of range"):
+        xg.jit(lambda rows: sparse.solve(made(VALUES, rows), B))(np.array([*ROWS[:-1], bad]))
+
+
 def test_empty_systems():
     assert sparse.solve(sparse.csr_array((0, 0)), np.ones(0)).shape == (0,)
     assert sparse.solve(made(VALUES), np.ones((3, 0))).shape == (3, 0)

@@ -11,13 +11,12 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.handle import Handle
-from xpgrad.core.indexing import checked_indices
 from xpgrad.core.operands import promote, unbox
 from xpgrad.core.primitives.segments import totals
 from xpgrad.core.primitives.sparse import product, times
 from xpgrad.core.values import BOOL, Value, dtype_of, join, placement
-from xpgrad.errors import IndexingError, ShapeError
-from xpgrad.sparse.pattern import HostIndices, Pattern, on_host, pairs, picked
+from xpgrad.errors import ShapeError
+from xpgrad.sparse.pattern import Pattern, pairs, picked
 
 
 class Entries(NamedTuple):
@@ -145,56 +144,5 @@ def diagonal(matrix: Entries, offset: int) -> Value:
     return ops.slice_axis(totals(matrix.values, places, length + 1), 0, range(length))
 
 
-def _positions(item: Any, size: int) -> HostIndices:
-    """What one item of a key selects from an axis."""
-    if isinstance(item, slice):
-        span = range(size)[item]
-        return np.arange(span.start, span.stop, span.step)
-    value = np.asarray(item) if isinstance(item, (list, tuple, range)) else unbox(item)
-    if dtype_of(value) == BOOL:
-        if tuple(value.shape) != (size,):
-            raise IndexingError(f"A mask of shape {tuple(value.shape)} does not fit an axis of size {size}.")
-        return np.flatnonzero(on_host(value))
-    if 0 in value.shape:
-        return np.zeros(value.shape, np.int64)
-    return on_host(checked_indices(value, size, placement(value) or NUMPY))
-
-
-def _selecting(matrix: Entries, chosen: HostIndices) -> Entries:
-    """The rows `chosen`."""
-    pattern, values = matrix.sorted()
-    rows, kept = pairs(chosen.reshape(-1), pattern.rows)
-    result = Pattern((chosen.size, pattern.shape[1]), rows, pattern.cols[kept], is_sorted=True)
-    return Entries(result, picked(values, kept))
-
-
 def transposed(matrix: Entries) -> Entries:
     return Entries(matrix.pattern.transposed, matrix.values)
-
-
-def _elements(matrix: Entries, rows: HostIndices, cols: HostIndices) -> Value:
-    (pattern, values), keys = matrix.sorted(), np.asarray(rows * matrix.pattern.shape[1] + cols)
-    found, entries = pairs(keys.reshape(-1), pattern.keys)
-    sources = np.full(keys.size, pattern.count)
-    sources[found] = entries
-    padded = ops.concat(values, ops.zeros((1,), dtype_of(values), matrix.backend), axis=0)
-    return picked(padded, sources.reshape(keys.shape))
-
-
-def indexed(matrix: Entries, key: Any) -> Entries | Value:
-    """A submatrix, or the dense elements that NumPy's rules pick one by one."""
-    items = (*key, slice(None))[: max(len(key), 2)] if isinstance(key, tuple) else (key, slice(None))
-    if len(items) != 2 or any(item is None or item is ... for item in items):
-        raise IndexingError("Index a sparse matrix with one or two slices, integers, index arrays or masks.")
-    rows, cols = map(_positions, items, matrix.pattern.shape)
-    has_slice = any(isinstance(item, slice) for item in items)
-    is_mesh = rows.shape[1:] == (1,) and cols.shape[:-1] in ((), (1,)) and cols.ndim > 0
-    if rows.ndim == cols.ndim == 1 if has_slice else is_mesh:
-        return transposed(_selecting(transposed(_selecting(matrix, rows)), cols))
-    if has_slice and rows.ndim + cols.ndim > 1:
-        raise IndexingError("Beside a slice, an index array of a sparse matrix must have one dimension.")
-    try:
-        rows, cols = np.broadcast_arrays(rows, cols)
-    except ValueError:
-        raise IndexingError(f"Index arrays of shapes {rows.shape} and {cols.shape} do not fit.") from None
-    return _elements(matrix, rows, cols)

@@ -24,6 +24,7 @@ from xpgrad.sparse import entries as sparse
 from xpgrad.sparse.entries import Entries
 from xpgrad.sparse.inputs import foreign_entries, is_foreign_sparse
 from xpgrad.sparse.pattern import Pattern, placed
+from xpgrad.sparse.selection import selected
 
 
 def is_sparse(x: object) -> bool:
@@ -207,10 +208,23 @@ class Matrix(_Fields, TakesOperators):
         return segment_sum(Handle(matrix.values), Handle(matrix.indices[kept]), self.shape[kept])
 
     def __getitem__(self, key: Any) -> Any:
-        part = sparse.indexed(self._entries(), key)
+        part = selected(self._entries(), key)
         return Matrix(part) if isinstance(part, Entries) else box(part)
 
+    def __setitem__(self, key: Any, source: Any) -> NoReturn:
+        raise UnsupportedError(
+            "A sparse matrix has no item assignment. Write to its data, add another matrix, or select rows."
+        )
+
     # Arithmetic
+
+    def __eq__(self, other: object) -> bool:
+        # Comparing by identity would pass for SciPy's elementwise answer.
+        if is_sparse(other) or _is_dense(other):
+            raise UnsupportedError("Sparse matrices cannot be compared. Compare their data or toarray().")
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def _combined(self, other: Any, function: Callable[..., Entries], *, reflected: bool = False) -> Matrix:
         own = self._entries()
@@ -255,6 +269,20 @@ class Matrix(_Fields, TakesOperators):
             return NotImplemented
         matrix, dense = sparse.promoted(self._entries(), other, inexact=True)
         return Matrix(Entries(matrix.pattern, ops.divide(matrix.values, sparse.sampled(matrix, dense))))
+
+    # As in SciPy, scaling by a number is done in place, and the other operators make a new matrix.
+
+    def __imul__(self, other: Any) -> Any:
+        if not _is_dense(other) or unbox(other).shape:
+            return self * other
+        self._data *= other
+        return self
+
+    def __itruediv__(self, other: Any) -> Any:
+        if not _is_dense(other) or unbox(other).shape:
+            return self / other
+        self._data /= other
+        return self
 
     def __neg__(self) -> Matrix:
         return self._with(lambda values: unbox(xp.negative(Handle(values))))

@@ -6,6 +6,7 @@ structure, as a shape is. It lives on the host, and two with the same entries ar
 
 from __future__ import annotations
 
+import zlib
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -64,7 +65,9 @@ class Pattern:
         self._placed: dict[Backend, tuple[Value, Value]] = {}
 
     def __repr__(self) -> str:
-        return f"{self.count} entries of {self.shape}"
+        # The checksum shows, in an error about trees, that two patterns differ.
+        checksum = f", pattern {zlib.crc32(self.keys):08x}" if self.is_sorted else ""
+        return f"{self.count} entries of {self.shape}{checksum}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _sorted_pattern, (self.shape, self.keys)

@@ -135,7 +135,7 @@ def _path(terms: Sequence[_Term], output: Labels, optimize: Any) -> Path:
         if optimize[0] == "einsum_path":
             return _given_path(optimize[1:], len(terms))
         optimize = optimize[0]  # NumPy's (search, size limit).
-    if optimize not in (True, False, None, "greedy", "optimal"):
+    if np.ndim(optimize) or optimize not in (True, False, None, "greedy", "optimal"):
         raise ArgumentValueError(
             f"einsum: optimize is True, False, 'greedy', 'optimal' or a path from np.einsum_path, "
             f"not {optimize!r}."
