@@ -83,8 +83,15 @@ def examples(backend, check, share):
     """`check(draw)` on as many examples as the backend's speed allows. The first needs no Hypothesis."""
     count = round(settings().max_examples * share / SLOWDOWN.get(backend, 6))
     if count <= 1:
-        return check(None)
-    settings(max_examples=count)(given(st.data())(lambda data: check(data.draw)))()
+        check(None)
+        return
+
+    @settings(max_examples=count)
+    @given(st.data())
+    def drawn(data):
+        check(data.draw)
+
+    drawn()
 
 
 def precision(*arrays):
