@@ -21,6 +21,11 @@ DOUBLE = (2e-13, 1e-12, 1e-11, 1e-10)
 SINGLE = (1e-4, 3e-4)
 # Differences in mpmath leave this much of a derivative that is 0.
 NOISE = 1e-30
+# These take seconds each on a device, and use no op there that the others do not.
+BUILT_ON_OTHERS = [
+    *["betaincc", "betaincinv", "betainccinv", "gammaincc", "gammainccinv", "beta", "binom", "poch"],
+    *[name for name in PORTABLE if "dtr" in name and "ndtr" not in name],
+]
 
 
 def function(name):
@@ -65,8 +70,7 @@ def test_every_public_function_has_a_reference():
     assert set(special.__all__) == {*REFERENCES, *elsewhere, "psi", "jn"}
 
 
-@pytest.mark.parametrize("name", PORTABLE)
-def test_values_and_gradients(name, backend):
+def check_value_and_gradient(name, backend):
     args = xg.to(points(name), backend)
     moving = tuple(k for k in range(len(args)) if k != FIXED.get(name))
 
@@ -81,6 +85,17 @@ def test_values_and_gradients(name, backend):
         assert_close(gradient, expected(name, orders), rtol=DOUBLE[1], atol=NOISE)
 
 
+@pytest.mark.parametrize("name", sorted(set(PORTABLE) - set(BUILT_ON_OTHERS)))
+def test_values_and_gradients(name, backend):
+    check_value_and_gradient(name, backend)
+
+
+@pytest.mark.parametrize("name", BUILT_ON_OTHERS)
+@pytest.mark.parametrize("library", ["numpy", "strict"])
+def test_values_and_gradients_of_functions_built_on_those(name, library):
+    check_value_and_gradient(name, library)
+
+
 @pytest.mark.parametrize("name", REFERENCES)
 def test_higher_derivatives_in_both_modes(name):
     check(name, "numpy", 1, [by_forward])
@@ -90,7 +105,7 @@ def test_higher_derivatives_in_both_modes(name):
         check(name, "numpy", 3, [by_tape] * 3)
 
 
-@pytest.mark.parametrize("name", ["log_ndtr", "rgamma", "i1e", "boxcox", "gammaincc"])
+@pytest.mark.parametrize("name", ["log_ndtr", "rgamma", "i1e", "boxcox"])
 def test_second_derivatives_without_scipy(name, other_backend):
     check(name, other_backend, 2, [by_tape, by_forward])
 

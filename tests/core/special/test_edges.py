@@ -151,6 +151,17 @@ def test_the_formulas_keep_their_digits_next_to_a_root():
     assert_close(special.digamma(xg.to(x, "strict")), [float(mp.digamma(v)) for v in x], rtol=1e-13)
 
 
+@pytest.mark.parametrize("a", [2.0**60, 2.0**100])
+def test_huge_shapes_tend_to_the_normal_distribution(a):
+    z = np.array([-2.0, 0.0, 1.0])
+    normal, moved = scipy.special.ndtr(z), xg.to(z, "strict")
+    assert_close(special.gammainc(a, a + moved * a**0.5), normal, rtol=1e-8)
+    assert_close(special.betainc(a / 2, a / 2, 0.5 + moved / a**0.5 / 2), normal, rtol=1e-8)
+    assert_close(special.stdtr(a, moved), normal, rtol=1e-12)
+    slope = xg.grad(special.gammainc)(a, a)
+    assert_close(slope, -1 / math.sqrt(2 * math.pi * a), rtol=1e-8)
+
+
 def test_whole_results_are_exact():
     n = xg.to(np.arange(1.0, 21), "strict")
     assert_close(special.gamma(n), [float(math.factorial(k)) for k in range(20)], rtol=0)

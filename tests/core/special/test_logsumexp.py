@@ -20,8 +20,9 @@ def test_infinities_give_scipys_values(name, backend):
     with np.errstate(all="ignore"):
         wanted = getattr(scipy.special, name)(PAIRS, axis=1)
     f = getattr(special, name)
-    assert_close(f(xg.to(PAIRS, backend), axis=1), wanted)
-    assert_close(compiled(lambda x: f(x, axis=1))(xg.to(PAIRS, backend)), wanted)
+    # SciPy's log_softmax rounds -exp(-80) to 0.
+    for run in (lambda x: f(x, axis=1), compiled(lambda x: f(x, axis=1))):
+        assert_close(run(xg.to(PAIRS, backend)), wanted, atol=1e-34)
 
 
 @pytest.mark.parametrize("weights", [[2.0, 0.5], [1.0, -1.0], [-2.0, 1.0]])

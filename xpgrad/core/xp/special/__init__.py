@@ -9,7 +9,8 @@ from xpgrad.core.xp.special import (
     error_function,
     gamma_function,
     gamma_ratios,
-    incomplete,
+    incomplete_beta,
+    incomplete_gamma,
     logistic,
     quantiles,
 )
@@ -43,12 +44,14 @@ binom = _ufunc("binom x y", gamma_ratios.binom, "The binomial coefficient of rea
 beta = _ufunc("beta a b", gamma_ratios.beta, "`gamma(a) * gamma(b) / gamma(a + b)`.")
 betaln = _ufunc("betaln a b", gamma_ratios.betaln, "`log(abs(beta(a, b)))`.")
 
-gammainc = _ufunc("gammainc a x", incomplete.gammainc, "The regularised lower incomplete gamma function.")
-gammaincc = _ufunc("gammaincc a x", incomplete.gammaincc, "`1 - gammainc(a, x)`.")
+gammainc = _ufunc(
+    "gammainc a x", incomplete_gamma.gammainc, "The regularised lower incomplete gamma function."
+)
+gammaincc = _ufunc("gammaincc a x", incomplete_gamma.gammaincc, "`1 - gammainc(a, x)`.")
 gammaincinv = _ufunc("gammaincinv a y", quantiles.gammaincinv, "The inverse of `gammainc` in x.")
 gammainccinv = _ufunc("gammainccinv a y", quantiles.gammainccinv, "The inverse of `gammaincc` in x.")
-betainc = _ufunc("betainc a b x", incomplete.betainc, "The regularised incomplete beta function.")
-betaincc = _ufunc("betaincc a b x", incomplete.betaincc, "`1 - betainc(a, b, x)`.")
+betainc = _ufunc("betainc a b x", incomplete_beta.betainc, "The regularised incomplete beta function.")
+betaincc = _ufunc("betaincc a b x", incomplete_beta.betaincc, "`1 - betainc(a, b, x)`.")
 betaincinv = _ufunc("betaincinv a b y", quantiles.betaincinv, "The inverse of `betainc` in x.")
 betainccinv = _ufunc("betainccinv a b y", quantiles.betainccinv, "The inverse of `betaincc` in x.")
 

@@ -9,7 +9,8 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.values import Value
 from xpgrad.core.xp.special.error_function import ndtr, normal_density
 from xpgrad.core.xp.special.gamma_ratios import log_beta, log_rising
-from xpgrad.core.xp.special.incomplete import beta_density_of, gammainc, gammaincc, incomplete_beta
+from xpgrad.core.xp.special.incomplete_beta import beta_density_of, incomplete_beta
+from xpgrad.core.xp.special.incomplete_gamma import gammainc, gammaincc
 from xpgrad.core.xp.special.jets import Jet, choose, piecewise
 from xpgrad.core.xp.special.records import replaced, special
 

@@ -14,16 +14,8 @@ from xpgrad.core.rules import Rule
 from xpgrad.core.values import Value
 from xpgrad.core.xp.special.distributions import fdtr, log_far_student_scale, stdtr
 from xpgrad.core.xp.special.error_function import ndtri
-from xpgrad.core.xp.special.incomplete import (
-    betainc,
-    betaincc,
-    gammainc,
-    gammaincc,
-    log_beta_tail,
-    log_beta_weight,
-    log_gamma_tail,
-    log_gamma_weight,
-)
+from xpgrad.core.xp.special.incomplete_beta import betainc, betaincc, log_beta_tail, log_beta_weight
+from xpgrad.core.xp.special.incomplete_gamma import gammainc, gammaincc, log_gamma_tail, log_gamma_weight
 from xpgrad.core.xp.special.jets import Jet, choose, piecewise
 from xpgrad.core.xp.special.records import Special, replaced, special
 
