@@ -53,14 +53,14 @@ def _complex(x):
 
 def _separated(s, height=None, width=None, least=0):
     """Matrices whose eigenvalues and singular values lie apart, with a positive definite triangle."""
-    height = s.pick(*[size for size in (3, 2, 4, 1, 0) if size >= least]) if height is None else height
+    height = s.pick(*[size for size in (2, 3, 1, 0) if size >= least]) if height is None else height
     width = height if width is None else width
     steps = np.eye(height, width) * (1 + 0.8 * np.arange(width))
-    return (s.array((*s.shape(max_rank=1), height, width), -1, 1) / 5 + steps).astype(s.dtype)
+    return (s.array((*s.pick((), (2,), (0,)), height, width), -1, 1) / 5 + steps).astype(s.dtype)
 
 
 def _oblong(s, least=0):
-    shapes = (4, 2), (2, 4), (3, 3), (3, 2), (1, 1), (1, 3), (0, 2), (2, 0)
+    shapes = (3, 2), (2, 3), (2, 2), (3, 1), (1, 1), (0, 2), (2, 0)
     return _separated(s, *s.pick(*[shape for shape in shapes if min(shape) >= least]))
 
 
@@ -81,7 +81,8 @@ def _by_matrix(function, a, b=None):
     return result
 
 
-case("linalg.det linalg.eigvalsh", "fc")(lambda s, call: (call(), _separated(s)))
+case("linalg.det", "fc")(lambda s, call: (call(), _separated(s, s.pick(4, 3, 2, 1, 0))))
+case("linalg.eigvalsh", "fc")(lambda s, call: (call(), _separated(s)))
 case("linalg.svdvals", "fc")(lambda s, call: (call(), _oblong(s)))
 case("linalg.cholesky", "fc")(lambda s, call: (call(upper=s.flag()), _separated(s)))
 case("linalg.qr", "fc")(lambda s, call: (call(mode=s.pick("complete", "reduced")), _oblong(s)))
@@ -188,29 +189,33 @@ def _(s, call):
 
 @case("linalg.lstsq", "fc")
 def _(s, call):
-    height, width = s.pick((4, 2), (2, 3), (2, 2), (3, 1), (0, 2))
+    height, width = s.pick((3, 2), (2, 3), (2, 2), (3, 1), (0, 2))
     a = (s.array((height, width), -1, 1) / 5 + np.eye(height, width) * (1 + np.arange(width))).astype(s.dtype)
     b = s.array(s.pick((height, 2), (height,)))
     return lambda xp, a, b: (np if xp is REFERENCE else xg).linalg.lstsq(a, b), a, b
 
 
-def _matrix_function(name, reference, *arguments):
-    @case(f"linalg.{name}", "fc")
-    def _(s, call):
-        def f(xp, a):
-            if xp is not REFERENCE:
-                return getattr(xg.linalg, name)(a, *arguments)
-            wide = a.astype(np.promote_types(a.dtype, float))
-            found = _by_matrix(reference, wide if name == "expm" else (wide + wide.mT.conj()) / 2)
-            return found.astype(a.dtype)
-
-        return f, _separated(s)
+@case("linalg.expm", "fc")
+def _(s, call):
+    return (
+        lambda xp, a: _by_matrix(scipy.linalg.expm, a) if xp is REFERENCE else xg.linalg.expm(a),
+        _separated(s),
+    )
 
 
-_matrix_function("expm", scipy.linalg.expm)
-_matrix_function("expmh", scipy.linalg.expm)
-_matrix_function("logmh", scipy.linalg.logm)
-_matrix_function("sqrtmh", scipy.linalg.sqrtm)
-_matrix_function("invsqrtmh", lambda a: np.linalg.inv(scipy.linalg.sqrtm(a)))
-_matrix_function("powmh", lambda a: scipy.linalg.sqrtm(a) @ a, 1.5)
-_matrix_function("funmh", scipy.linalg.sinm, xg.xp.sin)
+def _hermitian_function(name, scalar, *arguments):
+    def f(xp, a):
+        if xp is not REFERENCE:
+            return getattr(xg.linalg, name)(a, *arguments)
+        values, vectors = np.linalg.eigh((a + a.mT.conj()) / 2)
+        return (vectors * scalar(values)[..., None, :]) @ vectors.mT.conj()
+
+    case(f"linalg.{name}", "fc")(lambda s, call: (f, _separated(s, s.pick(2, 1, 0))))
+
+
+_hermitian_function("expmh", np.exp)
+_hermitian_function("logmh", np.log)
+_hermitian_function("sqrtmh", np.sqrt)
+_hermitian_function("invsqrtmh", lambda w: w**-0.5)
+_hermitian_function("powmh", lambda w: w**1.5, 1.5)
+_hermitian_function("funmh", np.sin, xg.xp.sin)

@@ -109,7 +109,8 @@ def _hermitian_turn(b: Value, out: Sequence[Value], x: Value, together: Value) -
 
 
 def _push_eigh(t: Value, out: Sequence[Value], x: Value) -> list[Value]:
-    values, vectors = out
+    # The values' second derivatives go through the vectors, even if nothing else does.
+    values, vectors = out[0], watched_eigenvectors("eigh", x, *out)
     local = dot(dagger(vectors), hermitian_from_lower(t), vectors)
     return [real_part(diagonal_of(local)), dot(vectors, _hermitian_turn(local, out, x, repeated(values)))]
 
@@ -183,7 +184,7 @@ def _real_as_complex(x: Value) -> Value:
 
 
 def _push_eig(t: Value, out: Sequence[Value], x: Value) -> list[Value]:
-    values, vectors = out
+    values, vectors = out[0], watched_eigenvectors("eig", x, *out)
     dual, dtype = _dual_basis(vectors), dtype_of(vectors)
     local = dot(dual, ops.convert(t, dtype), vectors)
     turn = _turn(

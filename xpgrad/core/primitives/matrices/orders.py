@@ -23,7 +23,7 @@ def orders_wanted(x: Value) -> int:
     frame = current_frame()
     while frame is not None and frame.id > x.trace.id:
         frame = frame.parent
-    return count + (0 if frame is None else getattr(frame, "derivatives", 2))
+    return count + (0 if frame is None else frame.derivatives)
 
 
 def vanishing(x: Value) -> Value:

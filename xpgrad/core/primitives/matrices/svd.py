@@ -149,7 +149,9 @@ class _Tall:
 
 def _push(t: Value, out: Sequence[Value], x: Value, cutoff: Value = None, *, full: bool) -> list[Value]:
     tall = _Tall(x, out, cutoff)
-    inside, outside = tall.split(dot(tall.oriented(t), tall.v))
+    # The values' second derivatives go through the vectors, even if nothing else does.
+    v = watched_singular_vectors(tall.v, x, out) if cutoff is None else tall.v
+    inside, outside = tall.split(dot(tall.oriented(t), v))
     turn = tall.solve(inside, outside)
     du = masks.plus(dot(tall.u, turn.left), turn.outside)
     if tall.extra is not None:

@@ -6,10 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpgrad.core import primitives as ops
+from xpgrad.core.aliasing import View
+from xpgrad.core.handle import Handle
+from xpgrad.core.parts import Layout
 from xpgrad.core.primitives.matrices import eigen, triangular
 from xpgrad.core.primitives.matrices import qr as orthogonal
 from xpgrad.core.primitives.matrices import svd as singular
 from xpgrad.core.primitives.matrices.algebra import dagger, identity
+from xpgrad.core.primitives.matrices.orders import orders_wanted
 from xpgrad.core.values import Spec, Value, placement
 from xpgrad.core.xp.linalg.arguments import Give, floating, matrices, square
 from xpgrad.errors import ArgumentValueError
@@ -49,8 +53,30 @@ def _factors(primitive: Any, a: Value, **params: Any) -> Any:
     return [_of_nothing(spec, a) for spec in specs] if primitive.multiple else _of_nothing(specs, a)
 
 
+class _OnFirstRead:
+    """The step to a view of a whole array. `action` keeps the values, and is taken once."""
+
+    action: Callable[[Value], Value] | None = None
+
+    def read(self, parent: Value) -> Value:
+        action, self.action = self.action, None
+        return parent if action is None else action(parent)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return new
+
+    def layout(self, parent: Layout) -> Layout:
+        return parent
+
+
 def _watched(vectors: Value, a: Value, give: Give, watch: Callable[[Value], Value]) -> Any:
-    return give(vectors if 0 in a.shape else watch(vectors))
+    """The vectors as a result. Forward mode checks them when they are first used, if they ever are."""
+    if 0 in a.shape or not orders_wanted(a):
+        return give(vectors)
+    step = _OnFirstRead()
+    link = View(give(vectors), step)
+    step.action, link.version = watch, -1
+    return Handle(None, link)
 
 
 def cholesky(x: Any, /, *, upper: bool = False) -> Any:
