@@ -230,6 +230,19 @@ CALCULUS = [
     """),
 ]
 
+SERIES = [
+    f"np.polynomial.{family}.{call.replace('?', prefix)}"
+    for family, prefix in [
+        ("polynomial", "poly"),
+        ("chebyshev", "cheb"),
+        ("legendre", "leg"),
+        ("hermite", "herm"),
+        ("hermite_e", "herme"),
+        ("laguerre", "lag"),
+    ]
+    for call in ("?val(v, u)", "?val2d(v, w, A)", "?vander(v, 3)", "?der(A, 1, s, 1)")
+] + ["np.polynomial.chebyshev.chebgrid2d(u, [0, 1], A)", "np.polynomial.legendre.legvander2d(v, w, [1, 2])"]
+
 PRODUCTS = _lines("""
     np.dot(v, w) | np.dot(A, B) | np.dot(s, A) | np.dot(T, B) | np.dot(M, T) | np.dot(u, T)
     np.dot([s, 1, s], u) | y = np.zeros_like(M); np.dot(A, B, y); y | np.inner(T, A) | np.inner(s, v)
@@ -278,12 +291,26 @@ METHODS = [
     T.reshape(6, -1) | T.reshape((6, 4), order="F") | T.flatten("F") | T.transpose(1, 0, 2) | T.swapaxes(0, 1)
     A.dot(B) | A.clip(0) | A.clip(max=s) | A.take([0, 2], axis=1) | i.astype(float) | knots.searchsorted(s)
     i.choose([v, w, p, s]) | v.argpartition(2)[2] | A.T.flat[1:7] | sum(A.flat) | A.T.copy("K").ravel("K")
+    y = z.copy(); y.real = v; y | y = z.copy(); y.imag = s; y | np.sum(A.flat) | np.array(A.T.flat)
+    [x * sum(place) for place, x in np.ndenumerate(A)] | np.bincount(i, v, 4) | np.digitize(v, knots, True)
     y = A.copy(); y.sort(0); y | y = v.copy(); y.partition(1); y[1] | y = A.copy(); y[0].fill(s); y
     y = M.copy(); y.flat[::4] += u; y | y = A.copy(); y.flat = u; y | y = v.copy(); y.put([0, 3], s); y
     """),
 ]
 
-FIXED = [*UFUNCS, *REDUCTIONS, *SHAPES, *CREATION, *SELECTION, *CALCULUS, *PRODUCTS, *LINALG, *FFT, *METHODS]
+FIXED = [
+    *UFUNCS,
+    *REDUCTIONS,
+    *SHAPES,
+    *CREATION,
+    *SELECTION,
+    *CALCULUS,
+    *SERIES,
+    *PRODUCTS,
+    *LINALG,
+    *FFT,
+    *METHODS,
+]
 ALL = [*FIXED, *DATA_DEPENDENT]
 
 

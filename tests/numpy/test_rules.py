@@ -58,7 +58,7 @@ def test_every_rule_has_a_line():
     # These give no array, or none that differences can check; test_edges.py has them.
     elsewhere = """array2string array_repr array_str can_cast common_type einsum_path iscomplexobj isfortran
         isrealobj isscalar iterable may_share_memory ndim nextafter result_type shape shares_memory size
-        spacing trapz itemsize nbytes tobytes tofile"""
+        row_stack spacing trapz itemsize nbytes tobytes tofile"""
     names = {f.__name__ for f in (*FUNCTIONS, *UFUNCS)} | {name for name in METHODS if name[0] != "_"}
     assert names - _names_used() - set(elsewhere.split()) == set()
 

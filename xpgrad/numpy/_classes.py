@@ -66,7 +66,9 @@ def _stand_in(original: type) -> type:
     return _StandIn(original.__name__, (original,), {"original": original, "__module__": "numpy"})
 
 
-_SCALAR_TYPES = {dtype.type for dtype in NUMPY.dtypes if dtype.kind != "b"}
+_SCALAR_TYPES = {
+    kind for dtype in NUMPY.dtypes for kind in dtype.type.__mro__ if issubclass(kind, np.generic)
+}
 _BY_CLASS = {kind: _stand_in(kind) for kind in (*_SCALAR_TYPES, np.ndarray)}
 # What these names are inside a transform.
 STAND_INS = {name: _BY_CLASS[x] for name, x in vars(np).items() if isinstance(x, type) and x in _BY_CLASS}
@@ -183,9 +185,18 @@ def _gathered(results: Any, shape: tuple[int, ...], dtype: Any, frame: Any) -> A
     return lifted(np.array(results, dtype).reshape(shape), [], frame)
 
 
+def ndenumerate(arr: Any) -> Any:
+    """`numpy.ndenumerate`, which also walks a handle."""
+    if not _has_handles(arr):
+        return np.ndenumerate(arr)
+    elements = array(arr)
+    return ((place, elements[place]) for place in np.ndindex(elements.shape))
+
+
 REPLACEMENTS: dict[str, Any] = {
     "c_": _Joiner(np.c_),
     "mgrid": _Grid(np.mgrid),
+    "ndenumerate": ndenumerate,
     "ogrid": _Grid(np.ogrid),
     "r_": _Joiner(np.r_),
     "vectorize": vectorize,

@@ -16,17 +16,20 @@ from xpgrad.core import aliasing
 from xpgrad.core.frames import Frame, ambient_backend, current_frame
 from xpgrad.core.handle import ArrayLike, Handle
 from xpgrad.core.numpy_rules import calls
-from xpgrad.core.numpy_rules.arguments import array, arrays_in, available, constant
+from xpgrad.core.numpy_rules.arguments import array, arrays_in, available, constant, overwrite
 from xpgrad.core.numpy_rules.creation import laid_out
 from xpgrad.core.numpy_rules.table import FUNCTIONS
 from xpgrad.core.operands import unbox
+from xpgrad.core.values import ON_HOST
 from xpgrad.errors import MutationError
+from xpgrad.numpy import _series
 
 # These call a function or drain an iterator, which may give handles whatever the arguments are.
 _MAY_MEET_HANDLES = {np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise}
 # Above this many elements these are made on the device, and under `jit` recorded rather than kept as data.
 _FILLS = {np.zeros, np.ones, np.empty}
 _MOST_ON_HOST = 1 << 12
+_FOUND_BY_NUMPY = {Handle, *ON_HOST}
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
@@ -73,16 +76,16 @@ def _on_host(function: Any, args: Any, options: dict[str, Any], given: list[Any]
             if type(x) is np.ndarray and x.dtype in NUMPY.dtypes:
                 unbox(x)
     result = function(*args, **options)
-    if isinstance(result, (np.ndarray, tuple)) and given and _was_out(function, args, options):
+    if given and _was_out(result, function, args, options):
         return result
     return lifted(result, given, frame, exact=options.get("dtype") not in (None, float, int, complex))
 
 
-def _was_out(function: Any, args: Any, options: dict[str, Any]) -> bool:
-    out = options.get("out")
-    return (out is not None and out is not ...) or (
-        isinstance(function, np.ufunc) and len(args) > function.nin
-    )
+def _was_out(result: Any, function: Any, args: Any, options: dict[str, Any]) -> bool:
+    """Whether the result is an array that the caller gave to hold it. That is never the first argument."""
+    if isinstance(options.get("out"), (np.ndarray, tuple)) or any(result is x for x in args[1:]):
+        return True
+    return isinstance(function, np.ufunc) and any(x is not None for x in args[function.nin :])
 
 
 def _is_large_fill(shape: Any = (), dtype: Any = None, *args: Any, **options: Any) -> bool:
@@ -92,6 +95,8 @@ def _is_large_fill(shape: Any = (), dtype: Any = None, *args: Any, **options: An
 def _call(function: Any, args: Any, options: dict[str, Any], frame: Frame) -> Any:
     given = list(arrays_in((*args, *options.values())))
     if not all(isinstance(x, np.ndarray) for x in given):
+        if _series.is_evaluation(function):
+            return calls.run(_series.on_handles(function), args, options)
         return calls.function(function, args, options)
     if function in _FILLS:
         if _is_large_fill(*args, **options):
@@ -131,7 +136,7 @@ def _ufunc_method(name: str) -> Callable[..., Any]:
     def method(self: Ufunc, *args: Any, **options: Any) -> Any:
         ufunc, frame = self.__wrapped__, current_frame()
         called = ufunc if name == "__call__" else getattr(ufunc, name)
-        if frame is None or (args and type(args[0]) is Handle):
+        if frame is None or (args and type(args[0]) is Handle and type(args[-1]) in _FOUND_BY_NUMPY):
             return called(*args, **options)
         given = list(arrays_in((*args, *options.values())))
         if all(isinstance(x, np.ndarray) for x in given):
@@ -201,6 +206,6 @@ def wrapped(found: Any, module: str, name: str) -> Any:
 def shuffle(x: Any) -> None:
     """`numpy.random.shuffle`, with the same draws. NumPy's own would swap a handle's rows through views."""
     if isinstance(x, ArrayLike):
-        x[...] = x[constant(np.random.permutation(len(x)), x)]
+        overwrite(x, x[constant(np.random.permutation(len(x)), x)])
     else:
         np.random.shuffle(x)

@@ -11,6 +11,7 @@ from xpgrad.core.numpy_rules import (  # noqa: F401
     inspection,
     joining,
     linalg,
+    moments,
     padding,
     pointwise,
     polynomials,

@@ -23,7 +23,7 @@ from xpgrad.core.values import dtype_of
 from xpgrad.errors import ArgumentTypeError, ConversionError, UnsupportedError, XpgradError
 
 # What NumPy's own wrappers pass for a keyword that was not given.
-_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+_NOT_GIVEN = np._NoValue
 
 
 def mapped(function: Callable[[Any], Any], x: Any) -> Any:

@@ -53,7 +53,11 @@ def isscalar(element: Any) -> bool:
 
 @rule("may_share_memory")
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    return type(a) is type(b) is Handle and aliasing.root_of(a) is aliasing.root_of(b)
+    if type(a) is type(b) is Handle:
+        return aliasing.root_of(a) is aliasing.root_of(b)
+    # `np.asarray` of a handle is a view of its value.
+    values = [x._described() if isinstance(x, ArrayLike) else x for x in (a, b)]
+    return all(isinstance(x, np.ndarray) for x in values) and np.shares_memory(*values)
 
 
 def _places(x: Any) -> Any:
@@ -67,7 +71,9 @@ def _places(x: Any) -> Any:
 
 @rule("shares_memory")
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    return may_share_memory(a, b) and bool(np.isin(_places(a), _places(b)).any())
+    if type(a) is not type(b) or not may_share_memory(a, b):
+        return may_share_memory(a, b)
+    return bool(np.isin(_places(a), _places(b)).any())
 
 
 def _as_text(function: Rule) -> Rule:

@@ -56,7 +56,7 @@ def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return xp.concat(parts, axis=int(bool(parts) and parts[0].ndim > 1))
 
 
-@rule("vstack")
+@rule("vstack row_stack")
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return xp.concat(list(map(atleast_2d, _parts(tup, dtype, casting))))
 

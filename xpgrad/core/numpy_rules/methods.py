@@ -8,29 +8,31 @@ from typing import Any
 import numpy as np
 
 from xpgrad.core import xp
+from xpgrad.core.handle import ArrayLike
 from xpgrad.core.numpy_rules import creation, selection, shapes, sorting
 from xpgrad.core.numpy_rules.arguments import array, converted, flat, fresh, overwrite, shaped, spread
 from xpgrad.core.numpy_rules.joining import resize
+from xpgrad.core.numpy_rules.pointwise import from_parts
 from xpgrad.core.numpy_rules.table import Rule
-from xpgrad.core.operands import as_axis, as_dtype
-from xpgrad.errors import ShapeError, UnsupportedError
+from xpgrad.core.operands import as_axis, as_dtype, unbox
+from xpgrad.errors import ArgumentTypeError, ShapeError, UnsupportedError
 
 
-class FlatIterator:
+class FlatIterator(ArrayLike):
     """`x.flat`: the elements in C order, to read or to write."""
 
     def __init__(self, base: Any) -> None:
         self.base = base
         self._position = 0
 
-    def __len__(self) -> int:
-        return int(self.base.size)
+    def _read(self) -> Any:
+        return unbox(flat(self.base))
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        if self._position >= len(self):
+        if self._position >= self.base.size:
             raise StopIteration
         self._position += 1
         return self[self._position - 1]
@@ -43,12 +45,6 @@ class FlatIterator:
         if new.size:
             elements[key] = resize(new, elements[key].shape)
             overwrite(self.base, shaped(elements, self.base.shape))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.copy().__array__(dtype, copy)
-
-    def copy(self) -> Any:
-        return flat(self.base)
 
 
 def _unpacked(sizes: tuple[Any, ...]) -> Any:
@@ -80,6 +76,17 @@ def _conjugate(a: Any) -> Any:
     return xp.conj(a) if a.dtype.kind == "c" else array(a)
 
 
+def _set_real(a: Any, source: Any) -> None:
+    new = spread(converted(array(source), a.real.dtype), a.shape)
+    overwrite(a, from_parts(new, a.imag) if a.dtype.kind == "c" else new)
+
+
+def _set_imag(a: Any, source: Any) -> None:
+    if a.dtype.kind != "c":
+        raise ArgumentTypeError(f"An array of {a.dtype} has no imaginary part to set.")
+    overwrite(a, from_parts(a.real, spread(converted(array(source), a.real.dtype), a.shape)))
+
+
 RULES: dict[str, Rule] = {
     "astype": creation.astype_method,
     "compress": lambda a, condition, axis=None, out=None: selection.compress(condition, a, axis, out),
@@ -89,6 +96,8 @@ RULES: dict[str, Rule] = {
     "fill": _fill,
     "flat": FlatIterator,
     "flatten": shapes.flatten,
+    "imag": _set_imag,
+    "real": _set_real,
     "partition": _partition,
     "put": lambda a, indices, values, mode="raise": selection.put(a, indices, values, mode),
     "reshape": lambda a, *shape, order="C", copy=None: shapes.reshape(a, _unpacked(shape), order, copy=copy),

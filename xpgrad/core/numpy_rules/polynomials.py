@@ -19,8 +19,6 @@ from xpgrad.core.numpy_rules.arguments import (
     floating,
     integer,
     is_traced,
-    operand,
-    shaped,
     widened,
 )
 from xpgrad.core.numpy_rules.calculus import convolve
@@ -41,16 +39,6 @@ def polyval(p: Any, x: Any) -> Any:
     x = array(x)
     total = filled(x.shape, 0, x)
     for term in terms:
-        total = total * x + term
-    return total
-
-
-@rule("polynomial.polynomial.polyval")
-def rising_polyval(x: Any, c: Any, tensor: bool = True) -> Any:
-    c, x = floating(atleast_1d(c)), operand(x)
-    c = shaped(c, c.shape + (1,) * np.ndim(x)) if tensor else c
-    total = c[-1] + x * 0
-    for term in c[-2::-1] if len(c) > 1 else ():
         total = total * x + term
     return total
 

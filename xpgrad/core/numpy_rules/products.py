@@ -83,7 +83,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len(factors) < 2:
         raise ArgumentValueError("multi_dot needs at least two arrays.")
     if len(factors) == 2:
-        return dot(*factors, out=out)
+        return dot(factors[0], factors[1], out)
     first, *middle, last = factors
     if any(x.ndim != 2 for x in middle) or not {first.ndim, last.ndim} <= {1, 2}:
         raise ShapeError("multi_dot takes matrices, and at each end a matrix or a vector.")

@@ -1,4 +1,4 @@
-"""Sums, extremes, means and spreads, running totals, and their forms that skip NaN."""
+"""Sums, extremes and running totals, and their forms that skip NaN."""
 
 from __future__ import annotations
 
@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.core import primitives as ops
 from xpgrad.core import xp
-from xpgrad.core.handle import Handle
 from xpgrad.core.numpy_rules.arguments import (
     array,
     boolean,
     converted,
     deliver,
-    filled,
     flat,
-    floating,
     fresh,
     is_traced,
     permuted,
@@ -26,7 +22,7 @@ from xpgrad.core.numpy_rules.arguments import (
     with_axis,
 )
 from xpgrad.core.numpy_rules.table import Rule, register, rule
-from xpgrad.core.operands import as_axes, unbox
+from xpgrad.core.operands import as_axes
 from xpgrad.core.values import Shape
 from xpgrad.errors import ArgumentValueError
 
@@ -47,11 +43,11 @@ def merged(a: Any, axes: Shape) -> Any:
     return shaped(permuted(a, [*others, *axes]), [*result_shape(a, axes, False), size])
 
 
-def _selected(a: Any, where: Any, otherwise: Any) -> Any:
+def selected(a: Any, where: Any, otherwise: Any) -> Any:
     return a if where is True else xp.where(spread(boolean(where), a.shape), a, a.dtype.type(otherwise))
 
 
-def _not_nan(a: Any, where: Any = True) -> Any:
+def not_nan(a: Any, where: Any = True) -> Any:
     return ~xp.isnan(a) if where is True else ~xp.isnan(a) & boolean(where)
 
 
@@ -68,11 +64,11 @@ def _total(total: Rule, combine: Rule, identity: int) -> Rule:
         a = converted(array(a), dtype)
         if a.dtype == bool and dtype is not None:
             result = (xp.all if identity else xp.any)(
-                _selected(a, where, identity), axis=axes_of(a, axis), keepdims=keepdims
+                selected(a, where, identity), axis=axes_of(a, axis), keepdims=keepdims
             )
         else:
             result = total(
-                _selected(a, where, identity), axis=axes_of(a, axis), dtype=dtype, keepdims=keepdims
+                selected(a, where, identity), axis=axes_of(a, axis), dtype=dtype, keepdims=keepdims
             )
         if initial is not None:
             result = combine(result, converted(array(initial), result.dtype))
@@ -104,7 +100,7 @@ def _extreme(extreme: Rule, *, largest: bool) -> Rule:
         axes, beaten = axes_of(a, axis), _limit(a.dtype, highest=not largest)
         shape = result_shape(a, axes, keepdims)
         if initial is not None:
-            rows = merged(_selected(a, where, beaten), axes)
+            rows = merged(selected(a, where, beaten), axes)
             start = spread(converted(array(initial), a.dtype), (*rows.shape[:-1], 1))
             a, axes = xp.concat([rows, start], axis=-1), (rows.ndim - 1,)
         elif where is not True:
@@ -136,7 +132,7 @@ def _truth(test: Rule, identity: bool) -> Rule:
     def function(
         a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
     ) -> Any:
-        a = _selected(boolean(a), where, identity)
+        a = selected(boolean(a), where, identity)
         return deliver(test(a, axis=axes_of(a, axis), keepdims=keepdims), out)
 
     return function
@@ -182,74 +178,6 @@ register("nanargmax", _position(largest=True, skips_nan=True))
 register("nanargmin", _position(largest=False, skips_nan=True))
 
 
-def _averaged(a: Any, axes: Shape, where: Any, keepdims: bool, ddof: Any = 0) -> Any:
-    # A float16 total, or count, overflows long before the mean does.
-    wide = converted(a, np.promote_types(a.dtype, np.float32)) if a.dtype.kind == "f" else floating(a)
-    if where is True:
-        count = filled((), math.prod(a.shape[n] for n in axes), wide, wide.real.dtype)
-    else:
-        count = sum(spread(boolean(where), a.shape), axes, wide.real.dtype, keepdims=keepdims)
-    count = xp.maximum(count - converted(array(ddof), count.dtype), 0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return converted(sum(wide, axes, keepdims=keepdims, where=where) / count, a.dtype)
-
-
-@rule("mean")
-def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
-) -> Any:
-    a = floating(a) if dtype is None else converted(array(a), dtype)
-    if where is True and a.dtype.kind in "fc":
-        return deliver(xp.mean(a, axis=axes_of(a, axis), keepdims=keepdims), out)
-    return deliver(_averaged(a, axes_of(a, axis), where, keepdims), out)
-
-
-def _spread(*, root: bool, skips_nan: bool = False) -> Rule:
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: bool = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Any:
-        if correction is not None and ddof != 0:
-            raise ArgumentValueError("ddof and correction are one option. Give only one of them.")
-        a, ddof = floating(a), ddof if correction is None else correction
-        a = a if dtype is None else converted(a, np.promote_types(a.dtype, dtype))
-        axes, where = axes_of(a, axis), _not_nan(a, where) if skips_nan else where
-        if where is True and mean is None and isinstance(ddof, (int, float)):
-            result = (xp.std if root else xp.var)(a, axis=axes, correction=ddof, keepdims=keepdims)
-            return deliver(converted(result, dtype), out)
-        offsets = _selected(a - (_averaged(a, axes, where, True) if mean is None else mean), where, 0)
-        squares = offsets.real**2 + offsets.imag**2 if offsets.dtype.kind == "c" else offsets**2
-        result = _averaged(squares, axes, where, keepdims, ddof)
-        if skips_nan:
-            enough = sum(spread(where, a.shape), axes, keepdims=keepdims) > ddof
-            result = fresh(xp.where(enough, result, math.nan))
-        return deliver(converted(Handle(ops.norm_root(unbox(result))) if root else result, dtype), out)
-
-    return function
-
-
-register("var", _spread(root=False))
-register("std", _spread(root=True))
-register("nanvar", _spread(root=False, skips_nan=True))
-register("nanstd", _spread(root=True, skips_nan=True))
-
-
-@rule("nanmean")
-def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
-) -> Any:
-    a = array(a)
-    return mean(a, axis, dtype, out, keepdims, where=_not_nan(a, where))
-
-
 def _nan_extreme(extreme: Rule, *, largest: bool) -> Rule:
     def function(
         a: Any,
@@ -263,7 +191,7 @@ def _nan_extreme(extreme: Rule, *, largest: bool) -> Rule:
         if a.dtype.kind not in "fc":
             return extreme(a, axis, out, keepdims, initial, where)
         beaten = _limit(a.dtype, highest=not largest)
-        result = extreme(_selected(a, _not_nan(a), beaten), axis, None, keepdims, initial, where)
+        result = extreme(selected(a, not_nan(a), beaten), axis, None, keepdims, initial, where)
         if initial is None:
             result = xp.where(xp.all(xp.isnan(a), axis=axes_of(a, axis), keepdims=keepdims), math.nan, result)
         return deliver(fresh(result), out)
@@ -300,7 +228,7 @@ register("cumulative_prod", _standard_running(xp.cumulative_prod))
 def _with_nan_as(identity: int, total: Rule) -> Rule:
     def function(a: Any, *args: Any, **options: Any) -> Any:
         a = array(a)
-        return total(_selected(a, _not_nan(a), identity), *args, **options)
+        return total(selected(a, not_nan(a), identity), *args, **options)
 
     return function
 

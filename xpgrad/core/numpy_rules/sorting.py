@@ -14,6 +14,7 @@ from xpgrad.core.numpy_rules.arguments import (
     filled,
     flat,
     fresh,
+    holds,
     moved,
     one_of,
     shaped,
@@ -96,7 +97,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     rising = searchsorted(bins, x, side)
     if bins.size < 2:
         return rising
-    if not (xp.all(bins[1:] >= bins[:-1]) | xp.all(bins[1:] <= bins[:-1])):
+    if not holds(xp.all(bins[1:] >= bins[:-1]) | xp.all(bins[1:] <= bins[:-1]), if_unknown=True):
         raise ArgumentValueError("The bins must only rise or only fall.")
     return fresh(xp.where(bins[0] <= bins[-1], rising, len(bins) - searchsorted(bins[::-1], x, side)))
 

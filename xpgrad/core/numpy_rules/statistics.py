@@ -18,6 +18,7 @@ from xpgrad.core.numpy_rules.arguments import (
     flat,
     floating,
     fresh,
+    holds,
     integer,
     is_traced,
     permuted,
@@ -26,8 +27,9 @@ from xpgrad.core.numpy_rules.arguments import (
     widened,
 )
 from xpgrad.core.numpy_rules.diagonals import diagonal
+from xpgrad.core.numpy_rules.moments import mean
 from xpgrad.core.numpy_rules.ranges import linspace
-from xpgrad.core.numpy_rules.reductions import axes_of, mean
+from xpgrad.core.numpy_rules.reductions import axes_of
 from xpgrad.core.numpy_rules.table import NoRule, rule
 from xpgrad.core.operands import unbox
 from xpgrad.core.values import Shape
@@ -142,9 +144,12 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     weights = filled(x.shape, 1, x) if weights is None else widened(array(weights), xp.float64)
     if x.ndim != 1 or weights.shape != x.shape:
         raise ShapeError(f"bincount takes vectors of one length, not shapes {x.shape} and {weights.shape}.")
-    if count < 0 or (x.size and xp.min(x) < 0):
+    if count < 0 or holds(xp.any(x < 0), if_unknown=False):
         raise ArgumentValueError("bincount takes no negative element or length.")
-    return _totals(x, weights, int(xp.maximum(xp.max(x) + 1, count)) if x.size else count)
+    # A batch or a loop cannot read the length. It takes `minlength`, and an element beyond that raises.
+    if x.size and not holds(xp.max(x) < count, if_unknown=count > 0):
+        count = int(xp.max(x)) + 1
+    return _totals(xp.where(x < 0, count, x), weights, count)
 
 
 @rule("histogram_bin_edges")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xpgrad.core.values import Tracer
+from xpgrad.core.xp import elementwise
 
 # Each ufunc's rule. Empty until the rules have loaded.
 UFUNCS: dict[Any, Callable[..., Any]] = {}
@@ -52,6 +53,8 @@ METHODS: dict[str, Any] = {
     "__array_function__": _array_function,
     "__contains__": lambda self, item: bool((self == item).any()),
     "flat": property(_method("flat"), lambda self, source: self.flat.__setitem__(slice(None), source)),
+    "real": property(elementwise.real, _method("real")),
+    "imag": property(elementwise.imag, _method("imag")),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
 }
