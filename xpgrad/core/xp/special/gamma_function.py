@@ -134,8 +134,7 @@ def _digamma_right(x: Jet) -> Jet:
     return total - (1 / (x.column() + x.row(_SHIFTS))).row_sums()
 
 
-@special(lambda t, x: ops.multiply(t, polygamma(dtype_of(x).type(1), x)), library="psi")
-def digamma(x: Jet) -> Jet:
+def _digamma(x: Jet) -> Jet:
     def reflected(x: Jet) -> Jet:
         offset = x.value - x.xp.round(x.value)
         cotangent = x.xp.sin(math.pi * (0.5 - x.xp.abs(offset))) / x.xp.sin(math.pi * offset)
@@ -149,6 +148,11 @@ def digamma(x: Jet) -> Jet:
         (x < 0, reflected),
         otherwise=_digamma_right,
     )
+
+
+digamma: Special = special(lambda t, x: ops.multiply(t, polygamma(dtype_of(x).type(1), x)), library="psi")(
+    _digamma
+)
 
 
 def _euler_maclaurin(s: Jet, q: Jet) -> Jet:
@@ -200,18 +204,20 @@ zeta: Special = special(
 )(_zeta)
 
 
-@special(
-    no_derivative("polygamma", "order"),
-    lambda t, x, y: ops.multiply(t, polygamma(ops.add(x, 1), y)),
-    library=False,
-)
-def polygamma(n: Jet, x: Jet) -> Jet:
+def _polygamma(n: Jet, x: Jet) -> Jet:
     def by_zeta(n: Jet, x: Jet) -> Jet:
         return n.constant(2 * n.xp.remainder(n.value, 2.0) - 1) * gamma.at(n + 1) * _zeta(n + 1, x)
 
     return piecewise(
         [n, x], ((n > 0) & n.is_whole(), by_zeta), (n.equals(0), lambda n, x: digamma.at(x)), otherwise=nan
     )
+
+
+polygamma: Special = special(
+    no_derivative("polygamma", "order"),
+    lambda t, x, y: ops.multiply(t, polygamma(ops.add(x, 1), y)),
+    library=False,
+)(_polygamma)
 
 
 def _log_gamma_terms(x: Jet, value: Array) -> Jet:
