@@ -66,7 +66,7 @@ class Pattern:
 
     def __repr__(self) -> str:
         # The checksum shows, in an error about trees, that two patterns differ.
-        checksum = f", pattern {zlib.crc32(self.keys):08x}" if self.is_sorted else ""
+        checksum = f", pattern {zlib.crc32(self.keys.tobytes()):08x}" if self.is_sorted else ""
         return f"{self.count} entries of {self.shape}{checksum}"
 
     def __reduce__(self) -> tuple[Any, ...]:
