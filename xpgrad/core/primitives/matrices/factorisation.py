@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.base import Backend
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.primitive import Primitive, Pullback
@@ -103,6 +104,8 @@ def factorised(
         x = xp.tril(x) if lower else x
         if not xp.all(xp.isfinite(x)):
             raise FactorisationError(f"{name}: the matrix holds NaN or infinity. Find where they arise.")
+    if backend is not NUMPY and not backend.is_contiguous(x):
+        x = backend.copy(x)  # dpnp's eigh refuses reversed views.
     function: Callable[..., Any] = getattr(xp.linalg, name)
     try:
         return function(x, **options)
