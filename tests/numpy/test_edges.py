@@ -1,5 +1,6 @@
 """Plain `numpy` on handles: hard points, refusals, and what gives no array."""
 
+import collections
 import math
 
 import numpy as np
@@ -167,6 +168,8 @@ def test_scipy_ufuncs_take_numpys_options(backend):
         (lambda x: np.quantile(x, 0.5, method="cubic"), ValueError),
         (lambda x: np.pad(x, -1), ValueError),
         (lambda x: np.pad(x, 1, "edge", constant_values=1), ValueError),
+        (lambda x: np.nanargmax(x * NAN), ValueError),
+        (lambda x: np.cov(x, aweights=x), ValueError),
         (lambda x: np.split(x, 2), ValueError),
         (lambda x: np.delete(x, 3), IndexError),
         (lambda x: np.take(x, [3]), IndexError),
@@ -191,6 +194,29 @@ def test_a_traced_quantile_out_of_range_raises():
     assert_close(f(X, np.array(0.75)), 1.25)
     with pytest.raises(xg.XpgradError):
         f(X, np.array(1.01))
+
+
+def test_jit_refuses_unfit_values_as_the_function_does():
+    f = xg.jit(np.nanargmax)
+    assert f(X) == 1
+    with pytest.raises(ValueError, match="nothing but NaN"):
+        f(X * NAN)
+
+
+@pytest.mark.parametrize("stray", [2, -1])
+def test_a_batch_of_counts_has_the_least_length_and_loses_nothing(stray):
+    f = xg.vmap(lambda ids: np.bincount(ids, X, minlength=2))
+    assert_close(f(np.array([[0, 1, 0], [1, 1, 1]])), [[-0.5, 2], [0, 1.5]])
+    with pytest.raises(IndexError):
+        f(np.array([[0, 1, stray]]))
+
+
+def test_other_containers_count_as_arrays():
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return X
+
+    assert_close(xg.grad(lambda x: np.dot(Column(), x) + np.dot(x, collections.deque(x)))(X), 3 * X)
 
 
 def test_an_unknown_layout_raises_rather_than_guessing():

@@ -24,7 +24,7 @@ def is_evaluation(function: Any) -> bool:
 def _rebound(module: str) -> dict[str, Any]:
     """The globals of one of NumPy's modules, with its functions reading `np` as `xpgrad.numpy`."""
     original = vars(sys.modules[module])
-    names = original | {"np": sys.modules["xpgrad.numpy"]}
+    names: dict[str, Any] = original | {"np": sys.modules["xpgrad.numpy"]}
     if "pu" in names:
         names["pu"] = SimpleNamespace(**_rebound(names["pu"].__name__))
     for name, member in original.items():

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 import warnings
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,12 +27,13 @@ from xpgrad.core.xp.methods import assign_result
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ConversionError, ShapeError
 
 _NUMBERS = PYTHON_SCALARS | HOST_SCALARS
+_SEQUENCES = list, tuple, range, deque
 _WIDEST = frozenset(map(np.dtype, ("float64", "complex128", "int64")))
 
 
 def arrays_in(x: Any) -> Iterable[Any]:
     """The handles, cells and plain arrays in nested lists and tuples."""
-    if isinstance(x, (list, tuple)):
+    if isinstance(x, (list, tuple, deque)):
         if not _NUMBERS.issuperset(map(type, x)):
             for item in x:
                 yield from arrays_in(item)
@@ -66,17 +68,19 @@ def array(x: Any) -> Any:
         if value.shape or placement(value) is not None or ambient_backend() is NUMPY:
             return x
         return Handle(ops.spread(x._read(), (), ambient_backend()))
-    if isinstance(x, (list, tuple, range)):
+    if isinstance(x, _SEQUENCES):
         return _nested(x)
     if type(x) in _NUMBERS:
         return constant(x)
-    return viewable(x)
+    # Such as a pandas column. Another library's array is refused, since it may hold a derivative of its own.
+    is_table = hasattr(x, "__array__") and not hasattr(x, "__dlpack__") and not is_plain_array(x)
+    return viewable(np.asarray(x) if is_table else x)
 
 
 def _nested(data: Any) -> Any:
     if isinstance(data, np.ndarray):
         return constant(data)
-    if not isinstance(data, (list, tuple, range)):
+    if not isinstance(data, _SEQUENCES):
         return array(data)
     if all(isinstance(part, np.ndarray) for part in arrays_in(data)):
         return constant(data)
@@ -103,8 +107,13 @@ def static(x: Any) -> Any:
     return host.item() if is_weak(x) else host[()]
 
 
+def is_seen(condition: Any) -> bool:
+    """A fault that needs no guard, since where it is traced the result is NaN, or raises, anyway."""
+    return not is_traced(condition) and bool(condition)
+
+
 def holds(condition: Any, *, if_unknown: bool) -> bool:
-    """A condition that decides a shape or a dtype. `jit` guards on it; a batch or loop cannot tell."""
+    """A condition that Python must know. `jit` guards on it; a batch or loop cannot tell."""
     try:
         return bool(condition)
     except ConversionError:

@@ -18,7 +18,7 @@ from xpgrad.core.numpy_rules.arguments import (
     floating,
     fresh,
     integer,
-    is_traced,
+    is_seen,
     on_axis,
     one_of,
     operand,
@@ -134,7 +134,7 @@ def _interpolated(x: Any, knots: Any, heights: Any, left: Any, right: Any, perio
         )
     if period is not None:
         period, left, right = abs(operand(period)), None, None
-        if not is_traced(period) and period == 0:
+        if is_seen(period == 0):
             raise ArgumentValueError("The period cannot be 0.")
         x, order = x % period, xp.argsort(knots % period)
         knots, heights = (knots % period)[order], heights[order]

@@ -155,6 +155,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     (arr, axis), obj = with_axis(arr, axis), static(obj)
     size, new = arr.shape[axis], converted(array(values), arr.dtype)
+    while new.ndim > arr.ndim and len(new) == 1:
+        new = new[0]
     where = np.arange(*obj.indices(size)) if isinstance(obj, slice) else np.asarray(obj)
     where = np.flatnonzero(where) if where.dtype == bool else where
     count = where.size

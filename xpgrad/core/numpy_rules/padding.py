@@ -37,7 +37,6 @@ def _counts(given: Any, rank: int, what: str) -> list[list[int]]:
     counts = np.asarray(static(given))
     if counts.dtype.kind not in "iu":
         raise ArgumentTypeError(f"{what} must hold integers.")
-    counts = counts.ravel() if counts.shape == (2, 1) and rank == 1 else counts
     if xp.broadcast_shapes(counts.shape, (rank, 2)) != (rank, 2) or np.any(counts < 0):
         raise ArgumentValueError(f"{what} must be counts, none negative, that broadcast to ({rank}, 2).")
     return list(np.broadcast_to(counts, (rank, 2)).tolist())

@@ -18,6 +18,7 @@ from xpgrad.core.numpy_rules.arguments import (
     flat,
     floating,
     integer,
+    is_seen,
     is_traced,
     widened,
 )
@@ -155,7 +156,7 @@ def polyfit(
     solution = solution / scale[per_row]
     if full:
         return solution, residuals, rank, singular, rcond
-    if not is_traced(rank) and rank != count:
+    if is_seen(rank != count):
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, 2)
     if not cov:
         return solution

@@ -16,7 +16,7 @@ from xpgrad.core.numpy_rules.arguments import (
     deliver,
     filled,
     floating,
-    is_traced,
+    is_seen,
     moved,
     one_of,
     shaped,
@@ -129,7 +129,7 @@ def _quantile(whole: int, *, skips_nan: bool) -> Rule:
         if weights is not None:
             weights = merged(spread(floating(weights_along(a, axes, weights)), a.shape), axes)
             valid = valid & xp.all(weights >= 0) & xp.all(xp.sum(weights, axis=-1) > 0)
-        if not is_traced(valid) and not valid:
+        if is_seen(~valid):
             raise ArgumentValueError(f"q must lie in [0, {whole}], and weights be positive or 0, not all 0.")
         rows = sort(unsorted)
         count = converted(_count(rows, skips_nan), shares.dtype)

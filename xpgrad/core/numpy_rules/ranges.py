@@ -19,6 +19,7 @@ from xpgrad.core.numpy_rules.arguments import (
     counting,
     flat,
     integer,
+    is_seen,
     is_traced,
     moved,
     on_axis,
@@ -116,8 +117,7 @@ def geomspace(
     first, last = _working(
         array(start), array(stop), array(0.0 if dtype is None else np.dtype(dtype).type(0))
     )[:2]
-    zero = xp.any((first == 0) | (last == 0))
-    if not is_traced(zero) and zero:
+    if is_seen(xp.any((first == 0) | (last == 0))):
         raise ArgumentValueError("A geometric sequence cannot include zero.")
     turn = xp.sign(Handle(ops.stop_gradient(unbox(first))))
     points = turn * logspace(xp.log10(first / turn), xp.log10(last / turn), num, endpoint)

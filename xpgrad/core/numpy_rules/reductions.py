@@ -15,7 +15,7 @@ from xpgrad.core.numpy_rules.arguments import (
     deliver,
     flat,
     fresh,
-    is_traced,
+    holds,
     permuted,
     shaped,
     spread,
@@ -167,8 +167,7 @@ def _position(*, largest: bool, skips_nan: bool = False) -> Rule:
 
 
 def _refuse_all_nan(a: Any, axis: Any) -> None:
-    empty = xp.any(xp.all(xp.isnan(a), axis=axis))
-    if not is_traced(empty) and empty:
+    if holds(xp.any(xp.all(xp.isnan(a), axis=axis)), if_unknown=False):
         raise ArgumentValueError("A slice holds nothing but NaN, so it has no position to give.")
 
 

@@ -13,6 +13,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.numpy_rules.arguments import along, array, counting, flat, integer, one_of, static
 from xpgrad.core.numpy_rules.creation import known_layout, order_code
+from xpgrad.core.numpy_rules.reductions import axes_of
 from xpgrad.core.numpy_rules.table import NoRule, Rule, register, rule
 from xpgrad.core.operands import as_axes, as_axis, as_ints, as_shape, box_new, unbox
 from xpgrad.core.values import Value
@@ -59,9 +60,6 @@ def flatten(a: Any, order: Any = "C") -> Any:
     return box_new(unbox(flat(_in_reading_order(array(a), order_code(order, "C")))))
 
 
-register(
-    "squeeze", lambda a, axis=None: xp.squeeze(array(a), axis) if axis is not None else _squeezed(array(a))
-)
 register("expand_dims", lambda a, axis: xp.expand_dims(array(a), axis=axis))
 register("moveaxis", lambda a, source, destination: xp.moveaxis(array(a), source, destination))
 register("matrix_transpose linalg.matrix_transpose", lambda x: xp.matrix_transpose(array(x)))
@@ -70,8 +68,11 @@ register("broadcast_arrays", lambda *args, subok=False: tuple(xp.broadcast_array
 register("unstack", lambda x, *, axis=0: xp.unstack(array(x), axis=axis))
 
 
-def _squeezed(a: Any) -> Any:
-    return xp.reshape(a, tuple(size for size in a.shape if size != 1))
+@rule("squeeze")
+def squeeze(a: Any, axis: Any = None) -> Any:
+    a = array(a)
+    ones = tuple(n for n, size in enumerate(a.shape) if size == 1)
+    return xp.squeeze(a, ones if axis is None else axes_of(a, axis))
 
 
 def _broadcast(a: Any, shape: Any) -> Any:

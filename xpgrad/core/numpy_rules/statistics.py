@@ -20,7 +20,7 @@ from xpgrad.core.numpy_rules.arguments import (
     fresh,
     holds,
     integer,
-    is_traced,
+    is_seen,
     permuted,
     shaped,
     spread,
@@ -59,7 +59,7 @@ def average(
     else:
         weights = widened(weights_along(a, axes, weights), floating(a))
         total = xp.sum(weights, axis=axes, keepdims=keepdims)
-        if not is_traced(total) and xp.any(total == 0):
+        if is_seen(xp.any(total == 0)):
             raise ArgumentValueError("The weights add up to 0, so there is no average.")
         result = xp.sum(a * weights, axis=axes, keepdims=keepdims) / total
     return (result, spread(total, result.shape)) if returned else result
@@ -77,7 +77,7 @@ def _sample_weights(weights: Any, data: Any) -> Any:
     weights = converted(array(weights), data.real.dtype)
     if weights.shape != data.shape[1:]:
         raise ShapeError(f"Weights of shape {weights.shape} do not fit {data.shape[1]} observations.")
-    if not is_traced(weights) and xp.any(weights < 0):
+    if holds(xp.any(weights < 0), if_unknown=False):
         raise ArgumentValueError("Weights cannot be negative.")
     return weights
 
@@ -104,7 +104,7 @@ def cov(
     weights = filled(data.shape[1:], 1, data.real)
     if fweights is not None:
         weights = _sample_weights(fweights, data)
-        if not is_traced(weights) and xp.any(weights != xp.round(weights)):
+        if holds(xp.any(weights != xp.round(weights)), if_unknown=False):
             raise ArgumentTypeError("fweights are counts, and must be whole numbers.")
     if aweights is not None:
         weights = weights * (importance := _sample_weights(aweights, data))
@@ -158,12 +158,12 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         raise NoRule(f"bins={bins!r}")
     if np.ndim(bins):
         edges = array(bins)
-        if edges.ndim > 1 or (not is_traced(edges) and xp.any(edges[1:] < edges[:-1])):
+        if edges.ndim > 1 or holds(xp.any(edges[1:] < edges[:-1]), if_unknown=False):
             raise ArgumentValueError("The edges of bins must be a vector that never falls.")
         return edges
     a = floating(a)
     low, high = map(array, range if range is not None else (xp.min(a), xp.max(a)) if a.size else (0, 1))
-    if integer(bins, "bins") < 1 or (not is_traced((low, high)) and not low <= high):
+    if integer(bins, "bins") < 1 or not holds(low <= high, if_unknown=True):
         raise ArgumentValueError("A histogram needs at least one bin, and a range that does not fall.")
     margin = converted(low == high, a.dtype) / 2
     return linspace(low - margin, high + margin, bins + 1, dtype=a.dtype)

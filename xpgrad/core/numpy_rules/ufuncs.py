@@ -14,7 +14,7 @@ from xpgrad.core.handle import Handle
 from xpgrad.core.numpy_rules.arguments import array, converted, floating, operand, shaped, widened
 from xpgrad.core.numpy_rules.table import Rule, register, rule
 from xpgrad.core.operands import promote, unbox
-from xpgrad.errors import ArgumentTypeError
+from xpgrad.errors import ArgumentTypeError, ShapeError
 
 # NumPy has every one of the standard's under the standard's name.
 _STANDARD = """
@@ -150,7 +150,11 @@ def bitwise_count(x: Any) -> Any:
 
 def _dropping(axis: int, product: Callable[[Any, Any], Any]) -> Rule:
     def function(x: Any, y: Any) -> Any:
-        result = product(array(x), array(y))
+        x, y = array(x), array(y)
+        matrix, vector = (x, y) if axis == -1 else (y, x)
+        if matrix.ndim < 2 or not vector.ndim:
+            raise ShapeError(f"Expected a matrix and a vector, not shapes {matrix.shape} and {vector.shape}.")
+        result = product(x, y)
         return shaped(result, [size for n, size in enumerate(result.shape) if n != result.ndim + axis])
 
     return function
