@@ -62,8 +62,9 @@ TESTED_ELSEWHERE = {
     "scan": "tests/core/test_scan.py",
     "custom_call": "tests/core/test_custom.py",
     "convolution": "tests/numpy",
+    **dict.fromkeys(["norm_root", "watch"], "tests/core/linalg"),
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
-    **dict.fromkeys(["sparse_factorise", "sparse_product", "sparse_solve"], "tests/sparse"),
+    **dict.fromkeys(["sparse_factorise", "sparse_solve"], "tests/sparse"),
 }
 
 
@@ -124,16 +125,24 @@ class Problem:
         other.moved, other.moved_weights = xg.to((self.arrays, self.weights), backend)
         return other
 
-    def _call(self, namespace, arrays, point):
-        point = iter(point)
-        given = [next(point) if is_inexact(a) else namespace.asarray(b) for a, b in zip(self.arrays, arrays)]
-        return [y for y, keep in zip(parts(self.f(namespace, *given)), self.kept) if keep]
+    def _on_floats(self, namespace, arrays):
+        # A closure that does not hold `self`, through which `jit` would search every case.
+        f, floating, kept = self.f, list(map(is_inexact, self.arrays)), self.kept
 
-    def function(self, *point):
-        return self._call(xp, self.moved, point)
+        def function(*point):
+            point = iter(point)
+            inputs = [next(point) if flag else namespace.asarray(x) for x, flag in zip(arrays, floating)]
+            return list(itertools.compress(parts(f(namespace, *inputs)), kept))
 
-    def reference(self, *point):
-        return self._call(REFERENCE, self.arrays, point)
+        return function
+
+    @property
+    def function(self):
+        return self._on_floats(xp, self.moved)
+
+    @property
+    def reference(self):
+        return self._on_floats(REFERENCE, self.arrays)
 
 
 def like(values, models):
@@ -272,9 +281,10 @@ def test_jit_changes_no_value(name, backend):
 def test_jit_changes_no_derivative(name):
     def check(draw):
         p = Problem(draw, name, "numpy")
+        f = p.function
 
         def both(point, direction, weights):
-            return [*xg.jvp(p.function, point, direction)[1], *xg.vjp(p.function, *point)[1](weights)]
+            return [*xg.jvp(f, point, direction)[1], *xg.vjp(f, *point)[1](weights)]
 
         inputs = p.point, p.direction, p.weights
         assert_matches(compiled(both)(*inputs), both(*inputs), 1e-4 if p.single else 1e-11)

@@ -1,11 +1,11 @@
 """Drawing and registering cases."""
 
 import functools
+import importlib
 import itertools
 import math
 
 import numpy as np
-import scipy.special
 from hypothesis import strategies as st
 
 DTYPES = {
@@ -22,9 +22,8 @@ class Reference:
     """NumPy, with the few functions that it lacks or spells otherwise."""
 
     def __getattr__(self, name):
-        return getattr(np, name)
+        return importlib.import_module("scipy.special") if name == "special" else getattr(np, name)
 
-    special = scipy.special
     empty, empty_like = staticmethod(np.zeros), staticmethod(np.zeros_like)
 
     def argsort(self, x, axis, descending):
