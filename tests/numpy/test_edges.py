@@ -211,6 +211,11 @@ def test_a_batch_of_counts_has_the_least_length_and_loses_nothing(stray):
         f(np.array([[0, 1, stray]]))
 
 
+def test_item_takes_a_flat_index_or_one_for_each_axis():
+    found = inside(lambda a: (a.T.item(1), a.item(1, 0), a.item((0, 2)), a[:1, 1].item()), np.eye(2, 3) + X)
+    assert found == (0.5, 0.5, -1, 2)
+
+
 def test_other_containers_count_as_arrays():
     class Column:
         def __array__(self, dtype=None, copy=None):

@@ -30,16 +30,16 @@ def test_on_strict(text):
     checks.check_values(text, require("strict"))
 
 
-# Compiling, and each op on a device, cost far more. Rules are made of ops that are checked there one by one,
-# so a share of the lines is enough; set HYPOTHESIS_PROFILE=long for all.
-
-
-@pytest.mark.parametrize("text", checks.share(ALL, 2))
+@pytest.mark.parametrize("text", ALL)
 def test_jit_changes_no_value(text):
     checks.check_compiled(text, "numpy")
 
 
-@pytest.mark.parametrize("text", checks.share(ALL[1:], 8))
+# Compiling derivatives, and ops on a device, cost more. Rules are made of ops that are checked one by one,
+# so a share of the lines is enough; set HYPOTHESIS_PROFILE=long for all.
+
+
+@pytest.mark.parametrize("text", checks.share(ALL, 8))
 def test_jit_changes_no_derivative(text):
     checks.check_compiled_derivatives(text, "numpy")
 
@@ -58,7 +58,7 @@ def test_every_rule_has_a_line():
     # These give no array, or none that differences can check; test_edges.py has them.
     elsewhere = """array2string array_repr array_str can_cast common_type einsum_path iscomplexobj isfortran
         isrealobj isscalar iterable may_share_memory ndim nextafter result_type shape shares_memory size
-        row_stack spacing trapz itemsize nbytes tobytes tofile"""
+        row_stack spacing trapz item itemsize nbytes tobytes tofile"""
     names = {f.__name__ for f in (*FUNCTIONS, *UFUNCS)} | {name for name in METHODS if name[0] != "_"}
     assert names - _names_used() - set(elsewhere.split()) == set()
 

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from xpgrad.core.handle import ArrayLike
 from xpgrad.core.values import Tracer
 from xpgrad.core.xp import elementwise
 
@@ -18,6 +19,7 @@ _METHOD_NAMES = """
     diagonal dot fill flatten max mean min nonzero partition prod ptp put ravel repeat reshape round
     searchsorted sort squeeze std sum swapaxes take tobytes tofile trace transpose var view
 """
+_only_item = ArrayLike.item
 
 
 @functools.cache
@@ -47,6 +49,11 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
+def _item(self: Any, *index: Any) -> Any:
+    key = index[0] if len(index) == 1 else index
+    return _only_item(self[key] if isinstance(key, tuple) and key else self.flat[key] if index else self)
+
+
 METHODS: dict[str, Any] = {
     **{name: _method(name) for name in _METHOD_NAMES.split()},
     "__array_ufunc__": _array_ufunc,
@@ -55,6 +62,7 @@ METHODS: dict[str, Any] = {
     "flat": property(_method("flat"), lambda self, source: self.flat.__setitem__(slice(None), source)),
     "real": property(elementwise.real, _method("real")),
     "imag": property(elementwise.imag, _method("imag")),
+    "item": _item,
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
 }
