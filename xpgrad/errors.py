@@ -99,6 +99,10 @@ class MutationError(XpgradError, ValueError, RuntimeError):
     """A write is not allowed here, or its effect cannot be known."""
 
 
+class TooLargeError(XpgradError, MemoryError, ValueError):
+    """A result cannot fit in the memory of its device."""
+
+
 class EagerFallbackWarning(RuntimeWarning):
     """A call to a compiled function ran op by op."""
 

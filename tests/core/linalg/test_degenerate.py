@@ -54,6 +54,13 @@ def test_det_of_a_stack_gives_each_matrix_its_cofactors(backend):
     assert_close(xg.grad(lambda a: xp.sum(xp.linalg.det(a)))(xg.to(a, backend)), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_det_loses_nothing_to_rows_or_columns_of_unlike_sizes(axis):
+    scales = np.expand_dims([1e-12, 1e-4, 1e4, 1e12], axis)
+    a = with_singular_values([3, 2, 1, 0], (4, 4))
+    assert_derivatives(lambda xp, a: xp.linalg.det(a if xp is np else a * scales), a, FIRST + SECOND)
+
+
 @quiet
 def test_the_fourth_derivative_of_det_at_zero_is_the_sign_of_a_permutation():
     def f(t):
@@ -201,3 +208,15 @@ def test_in_loops_compiled_and_on_devices(f, a, backend):
     if backend == "numpy":
         assert_derivatives(in_scan(f), a, SECOND)
         assert_derivatives(f, a.astype("f4"), FIRST, tolerance=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_slogdet_of_a_singular_matrix_spoils_nothing_else(exact_engine, backend):
+    def kept(a):
+        sign, logarithm = xp.linalg.slogdet(a)
+        return xp.sum(xp.where(sign != 0, logarithm, 0))
+
+    a = xg.to(np.array([np.diag([2.0, 4]), np.ones((2, 2))]), backend)
+    assert_close(xg.grad(kept, engine=exact_engine)(a), [np.diag([0.5, 0.25]), np.zeros((2, 2))])
+    whole = xg.grad(lambda a: xp.linalg.slogdet(a)[1], engine=exact_engine)
+    assert_close(whole(a[1, ...]), np.full((2, 2), np.nan))

@@ -122,6 +122,12 @@ def test_in_loops_compiled_and_on_devices(name, backend):
         assert_derivatives(looped, a, [("tape",), ("tape", "tape"), ("forward", "tape")])
 
 
+def test_one_matrix_may_meet_a_batch_of_functions():
+    a, powers = with_eigenvalues([1, 1, 2]), np.array([0.5, 2])
+    found = xg.vmap(lambda p: xg.grad(lambda a: linalg.trace(linalg.powmh(a, p)))(a))(powers)
+    assert_close(found, [p * by_eigh(a, lambda w, p=p: w ** (p - 1)) for p in powers])
+
+
 def test_the_domains_of_powers_and_logarithms():
     indefinite, singular = with_eigenvalues([-2, 1, 3]), np.diag([0.0, 4])
     assert_close(linalg.powmh(indefinite, -2), np.linalg.matrix_power(indefinite, -2))

@@ -122,3 +122,8 @@ def test_watched_vectors_can_be_written_to(exact_engine):
         return weighed(xp, column)
 
     assert_derivatives(f, with_eigenvalues([1, 2, 3]), [(exact_engine,)])
+
+
+def test_a_matrix_without_a_basis_of_eigenvectors_is_refused(exact_engine):
+    with pytest.raises(np.linalg.LinAlgError, match="defective"):
+        xg.grad(lambda a: xp.real(xp.sum(xp.linalg.eigvals(a) ** 2)), engine=exact_engine)(np.eye(3, k=1))

@@ -13,7 +13,7 @@ from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.primitive import Primitive, Pullback
 from xpgrad.core.rules import Rule, Smooth, align_batched, broadcast_shapes, same
-from xpgrad.core.values import Params, Spec, Trace, Value, dtype_of, spec_of
+from xpgrad.core.values import Params, Spec, Trace, Value, dtype_of, placement, spec_of
 from xpgrad.errors import SingularMatrixError
 
 
@@ -141,9 +141,17 @@ inverse: Smooth = Smooth(
 )
 
 
+def _log_slope(x: Value, sign: Value) -> Value:
+    """`inv(x).T`, and NaN for a singular matrix, which must not spoil the rest of its stack."""
+    dtype, size = dtype_of(x), x.shape[-1]
+    is_singular = ops.reshaped(ops.equal(sign, 0), (*sign.shape, 1, 1))
+    regular = ops.where(is_singular, ops.convert(diagonal_mask(size, size, 0, placement(x)), dtype), x)
+    return ops.where(is_singular, dtype.type(math.nan), transposed(inverse(regular)))
+
+
 def _push_slogdet(t: Value, x: Value, out: Sequence[Value]) -> list[Any]:
     rank = len(x.shape)
-    trace = ops.reduce_sum(ops.multiply(t, transposed(inverse(x))), axes=(rank - 2, rank - 1))
+    trace = ops.reduce_sum(ops.multiply(t, _log_slope(x, out[0])), axes=(rank - 2, rank - 1))
     trace = ops.reshaped(trace, x.shape[:-2])
     if dtype_of(x).kind != "c":
         return [None, trace]
@@ -159,10 +167,28 @@ def _pull_slogdet(t: Sequence[Any], x: Value, out: Sequence[Value]) -> Value:
         weight = ops.add(
             weight, ops.multiply(ops.convert(ops.imag(ops.multiply(of_sign, out[0])), dtype), 1j)
         )
-    return ops.multiply(ops.reshaped(weight, (*weight.shape, 1, 1)), transposed(inverse(x)))
+    return ops.multiply(ops.reshaped(weight, (*weight.shape, 1, 1)), _log_slope(x, out[0]))
 
 
-slogdet: Smooth = Smooth(
+class _Slogdet(Smooth):
+    """A matrix whose results were discarded contributes exactly 0, even if it is singular."""
+
+    passes_masks = True
+
+    def vjp(
+        self, trace: Trace, args: Sequence[Value], needs: Sequence[int], params: Params
+    ) -> tuple[Any, Pullback]:
+        out, pull = super().vjp(trace, args, needs, params)
+
+        def pullback(t: Sequence[Any]) -> list[Any]:
+            of_log, of_sign = t[1], t[0] if dtype_of(out[0]).kind == "c" else None
+            live = ops.logical_or(masks.live_mask(of_sign, out[0]), masks.live_mask(of_log, out[1]))
+            return [masks.Masked(pull(t)[0], ops.reshaped(live, (*live.shape, 1, 1)))]
+
+        return out, pullback
+
+
+slogdet: Smooth = _Slogdet(
     "slogdet",
     multiple=True,
     impl=lambda backend, x: list(backend.xp.linalg.slogdet(x)),

@@ -12,7 +12,7 @@ from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.extras.linalg.differences import EXTRA_TERMS, divided_differences
 from xpgrad.core.operands import cast, unshared
-from xpgrad.core.primitives.matrices.alerts import alert
+from xpgrad.core.primitives.matrices.alerts import refused
 from xpgrad.core.primitives.matrices.algebra import (
     as_row,
     dagger,
@@ -28,7 +28,7 @@ from xpgrad.core.primitives.matrices.orders import orders_wanted, vanishing
 from xpgrad.core.rules import same
 from xpgrad.core.values import Value, dtype_of
 from xpgrad.core.xp.linalg.arguments import floating, square
-from xpgrad.errors import FactorisationError, ShapeError
+from xpgrad.errors import ShapeError
 
 # From eigenvalues and a count, that many Taylor coefficients at each.
 Series: TypeAlias = Callable[[Value, int], list[Value]]
@@ -76,13 +76,9 @@ def hermitian_function(name: str, a: Any, series: Series, domain: Callable[[Valu
         return give(ops.add(result, vanishing(dot(vectors, total, dagger(vectors)))))
 
 
-def _refused(points: Value, flags: Value, message: str) -> Value:
-    return alert(points, flags, message=message, fatal=FactorisationError)
-
-
 def _positive(name: str) -> Callable[[Value], Value]:
     message = f"{name}: the matrix is not positive definite. Add a small multiple of the identity."
-    return lambda points: _refused(points, ops.less_equal(points, 0), message)
+    return lambda points: refused(points, ops.less_equal(points, 0), message)
 
 
 def _power_domain(name: str, exponent: Value) -> Callable[[Value], Value]:
@@ -92,7 +88,7 @@ def _power_domain(name: str, exponent: Value) -> Callable[[Value], Value]:
         is_negative = ops.less(
             points, ops.where(is_inverse, dtype_of(points).type(0), ops.negative(resolution(points)))
         )
-        points = _refused(
+        points = refused(
             points,
             ops.logical_or(
                 ops.logical_and(is_root, is_negative), ops.logical_and(is_inverse, ops.equal(points, 0))

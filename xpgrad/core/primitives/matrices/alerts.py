@@ -1,4 +1,4 @@
-"""Warnings that depend on values. They are ops, so they fire when a compiled step or a loop runs."""
+"""Warnings and errors that depend on values. They are ops, so they fire when compiled code runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from xpgrad.core.primitive import Primitive, Pullback
 from xpgrad.core.primitives.matrices.algebra import as_column, column_sums, columns, epsilon, largest
 from xpgrad.core.rules import with_batch_axis
 from xpgrad.core.values import Params, Trace, Value, newest_trace, spec_of
-from xpgrad.errors import DegenerateSpectrumWarning, warn_user
+from xpgrad.errors import DegenerateSpectrumWarning, FactorisationError, warn_user
 
 REPEATED = (
     "{} has repeated {}. Its derivative is right for symmetric functions of them, to first order, and for "
@@ -54,10 +54,10 @@ class Passing(Primitive):
         return self(*args, **params), lambda t: [self(masks.dense(t), *rest, **params), *[None] * len(rest)]
 
 
-def _alert(backend: Backend, x: Value, flags: Value, *, message: str, fatal: type[Exception] | None) -> Value:
+def _alert(backend: Backend, x: Value, flags: Value, *, message: str, fatal: bool) -> Value:
     if backend.xp.any(flags):
-        if fatal is not None:
-            raise fatal(message)
+        if fatal:
+            raise FactorisationError(message)
         warn_user(message, DegenerateSpectrumWarning)
     return x
 
@@ -67,7 +67,12 @@ alert = Passing("alert", _alert)
 
 def warned(x: Value, flags: Value, message: str) -> Value:
     """`x`, with a warning if any of `flags` holds."""
-    return alert(x, flags, message=message, fatal=None)
+    return alert(x, flags, message=message, fatal=False)
+
+
+def refused(x: Value, flags: Value, message: str) -> Value:
+    """`x`, or an error if any of `flags` holds."""
+    return alert(x, flags, message=message, fatal=True)
 
 
 def stands_out(x: Value, scale: Value) -> Value:

@@ -21,6 +21,7 @@ from xpgrad.core.primitives.matrices.algebra import (
     identity,
     is_complex,
     last_axes,
+    only,
     rows,
     times,
     unless,
@@ -34,16 +35,30 @@ from xpgrad.core.values import Spec, Value, dtype_of, placement, spec_of
 _SMALL = 3
 
 
+def _balance(x: Value) -> Value:
+    """Weights that even out the rows and columns and keep the determinant. An SVD loses the small ones."""
+    sizes, weights = ops.absolute(ops.stop_gradient(x)), []
+    for axis in last_axes(x, 2)[::-1]:
+        peaks = ops.reduce_max(sizes, axes=(axis,))
+        is_present = ops.less(0, peaks)
+        logarithms = ops.log(unless(ops.logical_not(is_present), peaks, 1))
+        count = ops.reduce_sum(ops.convert(is_present, dtype_of(sizes)), axes=last_axes(x, 2))
+        mean = ops.divide(ops.reduce_sum(logarithms, axes=last_axes(x, 2)), ops.maximum(count, 1))
+        weights.append(ops.exp(only(is_present, ops.subtract(mean, logarithms))))
+        sizes = ops.multiply(sizes, weights[-1])
+    return ops.convert(ops.multiply(*weights), dtype_of(x))
+
+
 def _cofactors_by_svd(backend: Backend, x: Value) -> Value:
-    xp = backend.xp
-    u, s, vh = xp.linalg.svd(x)
+    xp, weights = backend.xp, _balance(x)
+    u, s, vh = xp.linalg.svd(x * weights)
     own = xp.eye(s.shape[-1], dtype=xp.bool, device=backend.device)
     # Adding logarithms keeps partial products in range.
     logarithms = xp.where(own, xp.zeros_like(s[..., None, :]), xp.log(s)[..., None, :])
     others = xp.astype(xp.exp(xp.sum(logarithms, axis=-1)), x.dtype)
     adjoint = backend.matmul(u * others[..., None, :], vh)
     phase = xp.linalg.slogdet(backend.matmul(u, vh))[0][..., None, None]
-    return phase * (xp.conj(adjoint) if is_complex(x) else adjoint)
+    return weights * phase * (xp.conj(adjoint) if is_complex(x) else adjoint)
 
 
 def _cofactors(backend: Backend, x: Value, det: Value) -> Value:
@@ -121,6 +136,7 @@ def _expansion(x: Value, orders: int) -> Value:
     The `orders` smallest singular values are never divided by. If another is zero, so are these derivatives.
     """
     cut, stack = x.shape[-1] - orders, tuple(x.shape[:-2])
+    x = ops.multiply(x, _balance(x))
     values, u, v = svd(ops.stop_gradient(x), full=False)
     change = vanishing(dot(dagger(u), x, v))
     large, small = (

@@ -13,7 +13,14 @@ from typing import Any
 from xpgrad.backends.base import Backend
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
-from xpgrad.core.primitives.matrices.alerts import repeated_message, stands_out, used_together, warned, watch
+from xpgrad.core.primitives.matrices.alerts import (
+    refused,
+    repeated_message,
+    stands_out,
+    used_together,
+    warned,
+    watch,
+)
 from xpgrad.core.primitives.matrices.algebra import (
     as_column,
     as_row,
@@ -165,7 +172,8 @@ def _as_complex(backend: Backend, x: Value) -> Value:
 
 
 def _dual_basis(vectors: Value) -> Value:
-    inverse = ops.inverse(vectors)
+    is_singular = ops.equal(ops.slogdet(ops.stop_gradient(vectors))[0], 0)
+    inverse = ops.inverse(refused(vectors, is_singular, _DEFECTIVE))
     is_tame = ops.less(largest(inverse, 2), max(0.1 * epsilon(vectors) ** -0.5, 1e3))
     return warned(inverse, ops.logical_not(is_tame), _DEFECTIVE)
 

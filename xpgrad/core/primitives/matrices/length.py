@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.rules import Reduction
 from xpgrad.core.staging import Staging
-from xpgrad.core.values import Shape, Spec, Value, dtype_of, newest_trace
+from xpgrad.core.values import Shape, Spec, Value, dtype_of, newest_trace, placement
 
 
 @functools.cache
@@ -22,7 +23,14 @@ def _range(dtype: DType) -> tuple[float, float]:
     return 2.0 ** (exponent * 5 // 16), 2.0 ** (exponent * 11 // 16)
 
 
+def _plain(x: Value, axes: Shape) -> Value:
+    return ops.norm_root(ops.reduce_sum(ops.square(x), axes=axes))
+
+
 def _rescaled(x: Value, axes: Shape) -> Value:
+    if dtype_of(x) == np.float32 and placement(x) is NUMPY:
+        # The square of every float32 is a float64, which saves the pass that finds a scale.
+        return ops.convert(_plain(ops.convert(x, np.dtype("float64")), axes), dtype_of(x))
     (bound, factor), number = _range(dtype_of(x)), dtype_of(x).type
     size = ops.reduce_max(ops.absolute(ops.stop_gradient(x)), axes=axes)
     is_large, is_small = ops.less(bound, size), ops.less(size, 1 / bound)
@@ -30,8 +38,7 @@ def _rescaled(x: Value, axes: Shape) -> Value:
     def scale(if_large: float) -> Value:
         return ops.where(is_large, number(if_large), ops.where(is_small, number(1 / if_large), number(1)))
 
-    squares = ops.square(ops.multiply(x, scale(1 / factor)))
-    return ops.multiply(ops.norm_root(ops.reduce_sum(squares, axes=axes)), scale(factor))
+    return ops.multiply(_plain(ops.multiply(x, scale(1 / factor)), axes), scale(factor))
 
 
 def _length(backend: Backend, x: Value, *, axes: Shape) -> Value:

@@ -68,8 +68,8 @@ def right_divide(b: Value, a: Value, *, lower: bool) -> Value:
 
 def _cholesky(backend: Backend, x: Value) -> list[Value]:
     factor = factorised(backend, "cholesky", x, lower=True, failure=_NOT_POSITIVE)
-    # CuPy reports failure by NaN.
-    if not backend.xp.all(backend.xp.isfinite(factor)):
+    # Unless told to, CuPy does not raise.
+    if not backend.xp.all(backend.xp.real(backend.xp.linalg.diagonal(factor)) > 0):
         raise FactorisationError(_NOT_POSITIVE)
     return [factor]
 

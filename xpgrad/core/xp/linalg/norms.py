@@ -75,6 +75,12 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: flo
     return statistics.finish(statistics.reduce(ops.reduce_sum, terms, axes), axes, keepdims)
 
 
+def _is_matrix_order(order: Any) -> bool:
+    if isinstance(order, numbers.Real):
+        return abs(float(order)) in (1, 2, math.inf)
+    return isinstance(order, str) and order in ("fro", "nuc")
+
+
 def _total(values: Value) -> Value:
     return ops.reduce_sum(values, axes=last_axes(values, 1))
 
@@ -105,16 +111,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     value = matrices("matrix_norm", statistics.inexact(x))
     axes, dtype = last_axes(value, 2), ops.real_dtype(dtype_of(value))
     shape = ops.reduced_shape(value.shape, axes)
-    if not isinstance(ord, (str, numbers.Real)) or ord not in (
-        "fro",
-        "nuc",
-        1,
-        -1,
-        2,
-        -2,
-        math.inf,
-        -math.inf,
-    ):
+    if not _is_matrix_order(ord):
         raise ArgumentValueError(
             f"The order of a matrix norm is 'fro', 'nuc', 1, 2, inf or the negative of one; not {ord!r}."
         )

@@ -10,18 +10,17 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import array_value, as_axes, as_axis, as_ints, box, promote, unshared
-from xpgrad.core.primitives.matrices.algebra import diagonal_of, identity
+from xpgrad.core.primitives.matrices.algebra import diagonal_of
 from xpgrad.core.rules import broadcast_shapes
-from xpgrad.core.values import BOOL, Value, dtype_of, placement
+from xpgrad.core.values import BOOL, Value, dtype_of
 from xpgrad.core.xp import statistics
-from xpgrad.core.xp.linalg.arguments import as_integer, matrices, misfit, square
-from xpgrad.core.xp.linalg.systems import inv
+from xpgrad.core.xp.linalg.arguments import as_integer, matrices, misfit
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
 
-def _product(a: Value, b: Value) -> Value:
+def product(a: Value, b: Value) -> Value:
     if dtype_of(a) == BOOL:
-        return ops.convert(_product(*[ops.convert(value, np.dtype("float32")) for value in (a, b)]), BOOL)
+        return ops.convert(product(*[ops.convert(value, np.dtype("float32")) for value in (a, b)]), BOOL)
     return ops.matrix_product(a, b)
 
 
@@ -34,7 +33,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     left = ops.reshaped(a, (1, *a.shape)) if len(a.shape) == 1 else a
     right = ops.reshaped(b, (*b.shape, 1)) if len(b.shape) == 1 else b
     columns = b.shape[-1:] if len(b.shape) > 1 else ()
-    return box(ops.reshaped(_product(left, right), (*leading, *a.shape[-2:-1], *columns)))
+    return box(ops.reshaped(product(left, right), (*leading, *a.shape[-2:-1], *columns)))
 
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
@@ -58,10 +57,8 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
         math.prod(b.shape[: len(right)]),
         b.shape[len(right) :],
     )
-    product = _product(
-        ops.reshaped(a, (math.prod(rows), inner)), ops.reshaped(b, (inner, math.prod(columns)))
-    )
-    return box(ops.reshaped(product, (*rows, *columns)))
+    flat = product(ops.reshaped(a, (math.prod(rows), inner)), ops.reshaped(b, (inner, math.prod(columns))))
+    return box(ops.reshaped(flat, (*rows, *columns)))
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
@@ -109,17 +106,3 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     """The sum of each matrix's diagonal. A positive `offset` is above the main one."""
     elements = diagonal_of(matrices("trace", array_value(x)), as_integer(offset, "The offset"))
     return statistics.sum(Handle(elements), axis=-1, dtype=dtype)
-
-
-def matrix_power(x: Any, n: int, /) -> Any:
-    """Each matrix to the integer power `n`. A negative one is a power of the inverse."""
-    base, n = square("matrix_power", array_value(x)), as_integer(n, "The power")
-    if n == 0:
-        return box(unshared(ops.spread(identity(base), tuple(base.shape), placement(base))))
-    if n < 0:
-        base, n = array_value(inv(Handle(base))), -n
-    result = base
-    for digit in f"{n:b}"[1:]:
-        result = _product(result, result)
-        result = _product(result, base) if digit == "1" else result
-    return box(unshared(result) if n == 1 else result)

@@ -1,4 +1,4 @@
-"""Linear systems, inverses, determinants and rank."""
+"""Linear systems, inverses, powers, determinants and rank."""
 
 from __future__ import annotations
 
@@ -6,13 +6,23 @@ from typing import Any, NamedTuple
 
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
-from xpgrad.core.operands import box, promote, unshared
-from xpgrad.core.primitives.matrices.algebra import dagger, dot, last_axes
+from xpgrad.core.handle import Handle
+from xpgrad.core.operands import array_value, box, promote, unshared
+from xpgrad.core.primitives.matrices.algebra import dagger, dot, identity, last_axes
 from xpgrad.core.primitives.matrices.determinant import determinant
 from xpgrad.core.primitives.matrices.pseudoinverse import truncated
 from xpgrad.core.primitives.matrices.svd import above, singular_values
 from xpgrad.core.values import Value, dtype_of, placement
-from xpgrad.core.xp.linalg.arguments import as_cutoff, floating, matrices, right_hand_side, square, widened
+from xpgrad.core.xp.linalg.arguments import (
+    as_cutoff,
+    as_integer,
+    floating,
+    matrices,
+    right_hand_side,
+    square,
+    widened,
+)
+from xpgrad.core.xp.linalg.products import product
 
 
 class SlogdetResult(NamedTuple):
@@ -76,3 +86,17 @@ def matrix_rank(x: Any, /, *, rtol: Any = None) -> Any:
     if 0 in a.shape:
         return box(ops.zeros(tuple(a.shape[:-2]), (placement(a) or NUMPY).default_dtype("i"), placement(a)))
     return box(count_kept(above(singular_values(a), cutoff)))
+
+
+def matrix_power(x: Any, n: int, /) -> Any:
+    """Each matrix to the integer power `n`. A negative one is a power of the inverse."""
+    base, n = square("matrix_power", array_value(x)), as_integer(n, "The power")
+    if n == 0:
+        return box(unshared(ops.spread(identity(base), tuple(base.shape), placement(base))))
+    if n < 0:
+        base, n = array_value(inv(Handle(base))), -n
+    result = base
+    for digit in f"{n:b}"[1:]:
+        result = product(result, result)
+        result = product(result, base) if digit == "1" else result
+    return box(unshared(result) if n == 1 else result)
