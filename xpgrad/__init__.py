@@ -9,9 +9,8 @@ from xpgrad.backends.base import Backend
 from xpgrad.backends.registry import available_backends, register_backend
 from xpgrad.backends.selection import get_backend, set_backend, synchronize, use_backend
 from xpgrad.core import random, xp
-from xpgrad.core.custom import custom_vjp, stop_gradient
+from xpgrad.core.custom import custom_jvp, custom_vjp, stop_gradient
 from xpgrad.core.random import seed
-from xpgrad.core.scan import scan
 from xpgrad.core.transfer import backend_of, to
 from xpgrad.core.vmap import vmap
 from xpgrad.errors import DegenerateSpectrumWarning, EagerFallbackWarning, XpgradError
@@ -19,10 +18,14 @@ from xpgrad.errors import DegenerateSpectrumWarning, EagerFallbackWarning, Xpgra
 if TYPE_CHECKING:
     from xpgrad import linalg, nn, sparse, special
     from xpgrad.ad.engine import Engine, register_engine
+    from xpgrad.ad.implicit import custom_fixed_point, custom_root
     from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
     from xpgrad.compiler.jit import jit
+    from xpgrad.core.branches import checkpoint, cond
+    from xpgrad.core.callback import callback
     from xpgrad.core.extras.einsum import einsum
     from xpgrad.core.extras.segments import segment_max, segment_mean, segment_sum
+    from xpgrad.core.scan import scan, while_loop
     from xpgrad.testing import check_grads
 
 __version__ = "0.1.0"
@@ -35,7 +38,13 @@ __all__ = [
     "XpgradError",
     "available_backends",
     "backend_of",
+    "callback",
     "check_grads",
+    "checkpoint",
+    "cond",
+    "custom_fixed_point",
+    "custom_jvp",
+    "custom_root",
     "custom_vjp",
     "einsum",
     "get_backend",
@@ -62,6 +71,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
     "xp",
 ]
 
@@ -77,6 +87,10 @@ _LAZY = {
     **dict.fromkeys(["grad", "jvp", "value_and_grad", "vjp"], "ad.operators"),
     **dict.fromkeys(["segment_max", "segment_mean", "segment_sum"], "core.extras.segments"),
     "einsum": "core.extras.einsum",
+    **dict.fromkeys(["checkpoint", "cond"], "core.branches"),
+    **dict.fromkeys(["scan", "while_loop"], "core.scan"),
+    **dict.fromkeys(["custom_fixed_point", "custom_root"], "ad.implicit"),
+    "callback": "core.callback",
     "jit": "compiler.jit",
     "check_grads": "testing",
 }

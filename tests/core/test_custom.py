@@ -138,8 +138,8 @@ def test_a_rule_may_take_a_derivative_itself(exact_engine):
         (lambda g: 2.0, 2),
         (lambda g: 1 / g, 0.2),
         (lambda g: xp.where(g == 0, 0, g), 5),
-        (lambda g: np.asarray(g) * 2, 10),
-        (lambda g: np.asarray(xg.stop_gradient(g)) * 2, 10),
+        (lambda g: np.asarray(g) ** 2, 25),
+        (lambda g: np.sign(np.asarray(xg.stop_gradient(g))), 1),
     ],
 )
 def test_forward_mode_refuses_a_rule_that_it_cannot_transpose(rule, expected):

@@ -1,35 +1,81 @@
-"""Both derivatives of a `custom_vjp` call, from its one rule."""
+"""Both derivatives of a custom call, from whichever rule it has."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xpgrad.ad import tape
-from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.ad.transposition import transpose
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import Rules, captured_error, custom_call
 from xpgrad.core.graph import Graph
-from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK, HigherOrder, Primitive
-from xpgrad.core.rules import Elementwise, Rearranging
-from xpgrad.core.values import Params, Trace, Tracer, Value, is_inexact, newest_trace, placement, spec_of
-from xpgrad.errors import ConversionError, ShapeError, UnsupportedError
+from xpgrad.core.values import Trace, Tracer, Value, newest_trace, placement, spec_of
+from xpgrad.errors import ShapeError, UnsupportedError
+
+
+def _check(
+    caller: Trace, rules: Rules, body: Graph | None, outputs: list[Value], others: list[Value]
+) -> None:
+    if (newest := newest_trace([*outputs, *others])) is not None and newest.id >= caller.id:
+        raise captured_error(rules.name)
+    if body is not None and list(map(spec_of, outputs)) != list(map(spec_of, body.outputs)):
+        raise ShapeError(f"The rule of {rules.name} must return the shapes and dtypes of the function.")
+
+
+def _count_captured(rules: Rules, moving: Sequence[Any]) -> int:
+    skipped = len(moving) - rules.arity
+    if any(moving[:skipped]):
+        raise captured_error(rules.name)
+    return skipped
+
+
+def _depends_on(trace: Trace, value: Value) -> bool:
+    while isinstance(value, Tracer) and value.trace is not trace:
+        value = getattr(value, "primal", None)
+    return isinstance(value, Tracer)
+
+
+def _refusal(mode: str, rule: str, engine: str) -> Callable[[str], Exception]:
+    return lambda reason: UnsupportedError(
+        f"{mode} mode needs the {rule} argument; but the rule {reason}. Rewrite it, or use engine={engine}."
+    )
+
+
+def _vjp_by_transposing(
+    caller: Trace, args: Sequence[Value], needs: Sequence[Any], rules: Rules, body: Graph | None
+) -> tuple[list[Value], Callable[[Sequence[Any]], list[Value]]]:
+    moving = [n for n, need in enumerate(needs) if need]
+    skipped, results = len(args) - rules.arity, list[list[Value]]()
+
+    def push(tangents: Sequence[Any]) -> list[Value]:
+        assert rules.push is not None
+        given = dict(zip(moving, tangents))
+        outputs, pushed = rules.push(args, [given.get(n) for n in range(skipped, len(args))])
+        _check(caller, rules, body, outputs, [])
+        if any(_depends_on(caller, t) for t in pushed):
+            raise captured_error(rules.name)
+        results[:] = results or [outputs]
+        return pushed
+
+    refusal = _refusal("Reverse", f"rule of {rules.name} to be linear in its tangents", "'forward'")
+    pull = transpose(push, [args[n] for n in moving], refusal)
+
+    def pullback(cotangents: Sequence[Any]) -> list[Value]:
+        found = dict(zip(moving, pull(cotangents)))
+        return [found.get(n) for n in range(len(args))]
+
+    return results[0], pullback
 
 
 def _vjp(
     caller: Trace, args: Sequence[Value], needs: Sequence[Any], *, rules: Rules, body: Graph | None
 ) -> tuple[list[Value], Callable[[Sequence[Any]], list[Value]]]:
-    skipped = len(args) - rules.arity
-    if any(needs[:skipped]):
-        raise captured_error(rules.name)
+    skipped = _count_captured(rules, needs)
+    if rules.forward is None:
+        return _vjp_by_transposing(caller, args, needs, rules, body)
     outputs, residuals, backward = rules.forward(args)
-    if (newest := newest_trace([*outputs, *residuals])) is not None and newest.id >= caller.id:
-        raise captured_error(rules.name)
-    if body is not None and list(map(spec_of, outputs)) != list(map(spec_of, body.outputs)):
-        raise ShapeError(
-            f"The forward rule of {rules.name} must return the shapes and dtypes of the function."
-        )
+    _check(caller, rules, body, outputs, residuals)
     specs = [(*spec_of(output), placement(output)) for output in outputs]
 
     def pullback(cotangents: Sequence[Any]) -> list[Value]:
@@ -45,67 +91,21 @@ def _vjp(
     return outputs, pullback
 
 
-def _no_forward_mode(name: str, reason: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"Forward mode needs the backward rule of {name} to be linear in its gradient argument, and to use "
-        f"only xp functions on it; but the rule {reason}. Rewrite it, or use engine='tape' with vjp or grad."
-    )
-
-
-def _is_linear(primitive: Primitive, varying: list[bool]) -> bool:
-    if primitive in (ops.multiply, ops.matmul):
-        return not all(varying)
-    if primitive is ops.divide:
-        return not varying[1]
-    if primitive is ops.solve:
-        return not varying[0]
-    if isinstance(primitive, Elementwise) and all(p and p.is_identity for p in primitive.partials):
-        return True
-    others = ops.subtract, ops.negative, ops.imag, ops.conj, ops.where
-    return primitive in others or isinstance(primitive, (Rearranging, HigherOrder))
-
-
-class _LinearTape(tape.Tape):
-    """Refuses a nonlinear op, whose slope at a cotangent of 0 would pass for the whole rule."""
-
-    __slots__ = ("name",)
-    unary, binary = Trace.unary, Trace.binary
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-
-    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        if not _is_linear(primitive, list(map(self.owns, args))):
-            raise _no_forward_mode(self.name, f"applies {primitive.name} to it")
-        return super().process(primitive, args, params)
-
-
-def _is_known_nonzero(value: Value) -> bool:
-    """NaN does not count: it is what 0 times an infinite slope gives."""
-    if not is_inexact(value):
-        return False
-    flags = ops.less(0, ops.absolute(ops.stop_gradient(value)))
-    return not isinstance(flags, Tracer) and bool((placement(flags) or NUMPY).xp.any(flags))
-
-
 def _jvp(
     caller: Trace, args: Sequence[Value], tangents: Sequence[Any], *, rules: Rules, body: Graph | None
 ) -> tuple[list[Value], list[Any]]:
-    """The rule is linear in the cotangent, so its own reverse derivative is the forward one."""
-    outputs, pullback = _vjp(caller, args, [t is not None for t in tangents], rules=rules, body=body)
-    try:
-        at_zero, transpose = tape.record(
-            lambda cotangents: masks.filled(pullback(cotangents), args),
-            list(map(ops.zeros_like, outputs)),
-            [VALUE_AND_MASK if is_inexact(x) else NOTHING for x in outputs],
-            _LinearTape(rules.name),
-        )
-    except ConversionError as error:
-        raise _no_forward_mode(rules.name, "converts it to a plain value") from error
-    if any(map(_is_known_nonzero, at_zero)):
-        raise _no_forward_mode(rules.name, "does not give 0 when it is 0")
-    return outputs, transpose(tangents, consume=True)
+    moving = [t is not None for t in tangents]
+    if rules.push is not None:
+        outputs, pushed = rules.push(args, list(map(masks.dense, tangents[_count_captured(rules, moving) :])))
+        _check(caller, rules, body, outputs, pushed)
+        return outputs, pushed
+    outputs, pullback = _vjp(caller, args, moving, rules=rules, body=body)
+    refusal = _refusal("Forward", f"backward rule of {rules.name} to be linear in its gradient", "'tape'")
+
+    def pull(cotangents: Sequence[Any]) -> list[Value]:
+        return [t if flag else None for t, flag in zip(pullback(cotangents), moving)]
+
+    return outputs, transpose(pull, outputs, refusal)(tangents)
 
 
 custom_call.vjp_rule = _vjp

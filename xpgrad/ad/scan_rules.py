@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xpgrad.ad import forward, tape
-from xpgrad.ad.tangent_loop import scan_tangents
+from xpgrad.ad import forward, tape, while_rules
+from xpgrad.ad.tangent_loop import scan_tangents, tangents_if
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Graph, Var
 from xpgrad.core.loop import Loop, scan
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Pullback
-from xpgrad.core.staging import var_like
-from xpgrad.core.values import Trace, Value, is_inexact
+from xpgrad.core.staging import lifted, var_like
+from xpgrad.core.values import Trace, Tracer, Value, is_inexact
 
 
 def _cut(items: Sequence[Any], position: int) -> tuple[list[Any], list[Any]]:
@@ -40,7 +40,7 @@ def _jvp(
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
         (carry, d_carry), (slices, d_slices) = _halves(carry), _halves(slices)
         results = forward.push(
-            loop.body.run, [*invariants, *carry, *slices], [*d_invariants, *d_carry, *d_slices]
+            loop.body.run, [*loop.inside(invariants), *carry, *slices], [*d_invariants, *d_carry, *d_slices]
         )
         (carry, ys), (d_carry, d_ys) = (_cut(group, loop.carried) for group in results)
         return carry + d_carry, ys + d_ys
@@ -53,6 +53,7 @@ def _jvp(
         slice_vars * 2,
         length=loop.length,
         reverse=loop.reverse,
+        stops=loop.stops,
     )
     (last, d_last), (ys, d_ys) = map(_halves, results)
     return last + ys, d_last + d_ys
@@ -87,19 +88,27 @@ def _vjp(
 ) -> tuple[list[Value], Pullback]:
     """The loop run backwards. It carries the invariants' running totals and the carry's cotangent."""
     loop = Loop(**params)
-    body = loop.body
-    invariants, _, xs = loop.split(args)
-    invariant_vars, carry_vars, slice_vars = loop.split(body.inputs)
-    body_needs = _body_needs(loop, needs)
+    invariants, init, xs = loop.split(args)
+    invariant_vars, carry_vars, slice_vars = loop.split(loop.body.inputs)
+    body_needs, like = _body_needs(loop, needs), [*invariant_vars, *carry_vars]
     for_invariants, for_carry, _ = loop.split(body_needs)
-
-    saving = Graph(body.inputs, body.nodes, [*body.outputs, *carry_vars])
-    outputs, history = _cut(loop._replace(body=saving).run(args), len(body.outputs))
+    history: list[Value] = []
+    if loop.length is None:
+        outputs, loop, count = while_rules.counted(loop, args)
+        if not isinstance(count, Tracer):
+            loop = loop._replace(length=int(count))
+    if loop.stops:
+        outputs = loop.run(args)
+    elif loop.length is not None:
+        saving = loop.body.with_outputs([*loop.body.outputs, *loop.split(loop.body.inputs)[1]])
+        outputs, history = _cut(loop._replace(body=saving).run(args), len(loop.body.outputs))
+    body, may_not_run = loop.body, params["stops"]
 
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
         totals, d_carry = _cut(carry, loop.invariants)
-        inputs, d_ys = _cut(slices, len(history) + len(xs))
-        _, pull = tape.record(body.run, [*invariants, *inputs], body_needs)
+        inputs, d_ys = _cut(slices, loop.carried + len(xs))
+        inputs = [*invariants, *inputs]
+        _, pull = tape.record(body.run, lifted(inputs) if may_not_run else inputs, body_needs)
         terms, d_carry, d_slices = loop.split(pull([*d_carry, *d_ys], consume=True))
         return [*map(masks.plus, totals, terms), *d_carry], d_slices
 
@@ -107,10 +116,17 @@ def _vjp(
         d_last, d_ys = _cut(cotangents, loop.carried)
         # A total that needs no mask starts as plain zeros, and so never gets one.
         totals = [ops.zeros_like(x) if need == VALUE else None for x, need in zip(invariants, for_invariants)]
+        start = [*totals, *(t if need else None for t, need in zip(d_last, for_carry))]
+        if loop.stops:
+            return tangents_if(init[0], lambda carry: step(carry, init)[0], start, like)
+        if loop.length is None:
+            return while_rules.walk_back(
+                loop, args, count, lambda state, carry: step(carry, state)[0], start, like
+            )
         carried, d_xs = scan_tangents(
             step,
-            [*totals, *(t if need else None for t, need in zip(d_last, for_carry))],
-            [*invariant_vars, *carry_vars],
+            start,
+            like,
             [*history, *xs, *d_ys],
             [*carry_vars, *slice_vars, *map(var_like, body.outputs[loop.carried :])],
             length=loop.length,

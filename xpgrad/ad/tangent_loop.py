@@ -14,6 +14,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Var
 from xpgrad.core.loop import stage_loop
 from xpgrad.core.masks import Masked
+from xpgrad.core.staging import var_like
 from xpgrad.core.values import BOOL, Value
 
 
@@ -73,8 +74,9 @@ def scan_tangents(
     xs: Sequence[Any],
     slice_vars: Sequence[Var],
     *,
-    length: int,
-    reverse: bool,
+    length: int | None,
+    reverse: bool = False,
+    stops: bool = False,
 ) -> tuple[list[Any], list[Any]]:
     """The last carry and the stacked outputs of `step(carry, slices) -> (carry, outputs)`.
 
@@ -95,9 +97,22 @@ def scan_tangents(
 
     while True:
         variables = _variables(forms, carry_vars), _variables(xs_forms, slice_vars)
-        loop, captured = stage_loop(packed_step, *variables, length=length, reverse=reverse)
+        loop, captured = stage_loop(packed_step, *variables, length=length, reverse=reverse, stops=stops)
         if needed == forms:
             break
         forms = list(needed)
     results = iter(loop.run([*captured, *_pack(_widened(init, forms, carry_vars)), *_pack(xs)]))
     return _unpack(results, forms), _unpack(results, output_forms)
+
+
+def tangents_if(
+    flag: Value, step: Callable[[list[Any]], list[Any]], tangents: Sequence[Any], like: Sequence[Var]
+) -> list[Any]:
+    """`step(tangents) if flag else tangents`."""
+
+    def flagged(carry: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
+        return [carry[0], *step(carry[1:])], []
+
+    return scan_tangents(flagged, [flag, *tangents], [var_like(flag), *like], [], [], length=1, stops=True)[
+        0
+    ][1:]

@@ -176,6 +176,13 @@ class Backend:
         """Add `values[k]` to `target[ids[k]]` in place. `ids` is 1-d, in range, and may repeat."""
         scatter.add(self.xp, target, ids, values)
 
+    def replace_rows(self, target: Array, ids: Array, rows: Array) -> None:
+        """`target[ids] = rows`, where `ids` is 1-d, in range, and does not repeat."""
+        if 0 not in rows.shape:
+            xp, writers = self.xp, self.last_writer(ids, target.shape[0])
+            written = xp.reshape(writers >= 0, (-1,) + (1,) * (rows.ndim - 1))
+            target[...] = self.where(written, xp.take(rows, xp.maximum(writers, 0), axis=0), target)
+
     def last_writer(self, ids: Array, size: int) -> Array:
         """For each of `size` positions, the last `k` with `ids[k]` equal to it, or -1."""
         return scatter.last_writer(self.xp, ids, size)

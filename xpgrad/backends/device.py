@@ -34,3 +34,7 @@ class DeviceBackend(Backend):
 
     def is_contiguous(self, array: Array) -> bool:
         return bool(array.flags.c_contiguous)
+
+    def replace_rows(self, target: Array, ids: Array, rows: Array) -> None:
+        if 0 not in rows.shape:
+            target[ids] = rows

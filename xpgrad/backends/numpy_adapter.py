@@ -61,6 +61,9 @@ class NumPyBackend(Backend):
             target, values = target.reshape(-1), values.reshape(-1)
         np.add.at(target, ids, values)
 
+    def replace_rows(self, target: Array, ids: Array, rows: Array) -> None:
+        target[ids] = rows
+
     def last_writer(self, ids: Array, size: int) -> Array:
         writers = np.full(size, -1, ids.dtype)
         np.maximum.at(writers, ids, np.arange(ids.shape[0], dtype=ids.dtype))

@@ -213,12 +213,16 @@ class Carry(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """`body`, `count` times. After each pass the cursors move, and each carry's pointers change places."""
+    """`body`, `count` times. After each pass the cursors move, and each carry's pointers change places.
 
-    count: int  # type: ignore[assignment]
+    With `flag`, a pass is made only if that is true, and `count` is 1 or, for no limit, None.
+    """
+
+    count: int | None  # type: ignore[assignment]
     body: list[Step]
     cursors: list[Cursor]
     carries: list[Carry]
+    flag: Buffer | None = None
 
     def reads(self) -> set[Buffer]:
         return {cursor.target for cursor in self.cursors}.union(*[step.reads() for step in self.body])

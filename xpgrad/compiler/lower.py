@@ -222,8 +222,8 @@ class _Lowering:
                 self.update(buffer, shape, part, ops.along(shape, axis, span), None)
             return
         self.copy(node.inputs[0], buffer)
-        if node.primitive is not ops.scatter_add:
-            combine = "add" if node.primitive is ops.index_add else None
+        combine = None if node.primitive in (ops.index_update, ops.scatter_replace) else "add"
+        if "at" in node.params:
             self.update(buffer, shape, node.inputs[1], node.params["at"], combine)
         elif size_of(part := node.inputs[1]):
             domain, rank = _Domain(part.shape), len(node.inputs[2].shape)
@@ -231,7 +231,7 @@ class _Lowering:
             index = domain.zero.plus(row, c_strides(shape)[0]).plus(
                 domain.flat(domain.point[rank:], shape[1:])
             )
-            statement = Statement(buffer, index, self.value(part, domain.point, domain), "add")
+            statement = Statement(buffer, index, self.value(part, domain.point, domain), combine)
             self.steps.append(Kernel(domain.extents, [statement], serial=domain.loops(range(rank))), buffer)
 
     def update(self, buffer: Buffer, shape: Shape, part: Atom, at: ops.Region, combine: str | None) -> None:
@@ -278,10 +278,12 @@ class _Lowering:
             return cursors[-1].pointer
 
         # Each carry goes back and forth between two buffers, starting so that it ends in the result.
+        # A loop that stops may end in either, and is copied out.
         carries = []
         for atom, result in zip(init, made):
             spare = Buffer(result.size, result.dtype)
-            first, second = (spare, result) if loop.length % 2 else (result, spare)
+            result = Buffer(result.size, result.dtype) if loop.stops else result
+            first, second = (spare, result) if not loop.stops and loop.length % 2 else (result, spare)
             self.copy(atom, first)
             current, following = pointer(first, atom, moves=False), pointer(second, atom, moves=False)
             carries.append(Carry(current, following, result, spare))
@@ -295,7 +297,18 @@ class _Lowering:
         stacks = zip(made[loop.carried :], loop.body.outputs[loop.carried :])
         outputs += [pointer(buffer, atom, moves=True) for buffer, atom in stacks]
         body = _Lowering(loop.body, inputs, outputs, self.cost).run()
-        self.steps.append(Repeat(loop.length, body, cursors, carries), *made)
+        if not loop.stops:
+            return self.steps.append(Repeat(loop.length, body, cursors, carries), *made)
+        steps: list[Step] = [Repeat(loop.length, body, [], carries, carries[0].current)]
+        for carry, buffer, var in zip(carries, made, node.outputs):
+            if buffer.size:
+                domain = _Domain((buffer.size,))
+                index = domain.flat(domain.point, (buffer.size,))
+                value = self.expressions.load(carry.current, index)
+                steps.append(
+                    Kernel(domain.extents, [Statement(pointer(buffer, var, moves=False), index, value)])
+                )
+        self.steps.append(Repeat(1, steps, cursors, []), *made)
 
 
 def lower(graph: Graph, cost: OpCost) -> Plan:

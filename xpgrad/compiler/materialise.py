@@ -50,7 +50,7 @@ def role_of(node: Node, cost: OpCost) -> Role:
         return Role.POINTWISE if known else Role.LIBRARY
     if primitive in (ops.fill, ops.iota, ops.take):
         return Role.POINTWISE
-    if primitive in (ops.concat, ops.index_update):
+    if primitive in (ops.concat, ops.index_update, ops.scatter_replace):
         return Role.ASSEMBLY
     if primitive is scan:
         return Role.LOOP

@@ -5,6 +5,7 @@ When in doubt a test fails, and `jit` traces again.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import weakref
 from collections import deque
@@ -50,6 +51,10 @@ def _items(container: Any) -> Sequence[Any]:
 
 def _contents(array: Any) -> object:
     return type(array), array.shape, array.dtype, (placement(array) or NUMPY).to_numpy(array).tobytes()
+
+
+def _fields(value: Any) -> list[Any]:
+    return [getattr(value, field.name, _ABSENT) for field in dataclasses.fields(value)]
 
 
 class Sameness:
@@ -140,4 +145,7 @@ class Sameness:
         if is_users(kind.__module__):
             # Its class may keep state that is in no attribute.
             return self.attributes(value, _anything if self._only_arrays else self.identity(value))
+        if dataclasses.is_dataclass(kind):
+            tests = list(map(self.of, _fields(value)))
+            return _all_of(tests, _fields, same_kind if self._only_arrays else self.identity(value))
         return None

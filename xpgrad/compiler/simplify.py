@@ -113,6 +113,7 @@ def _trimmed(node: Node, needed: set[Var]) -> Node:
     loop = Loop(**node.params)
     _, carry_vars, _ = loop.split(loop.body.inputs)
     keep = [var in needed for var in node.outputs]
+    keep[0] |= loop.stops
     while True:
         body = Graph(
             loop.body.inputs, loop.body.nodes, [a for a, flag in zip(loop.body.outputs, keep) if flag]

@@ -10,7 +10,7 @@ from xpgrad.compiler.sameness import Sameness, Test
 from xpgrad.core import primitives as ops
 from xpgrad.core.cells import Cell, Stateful
 from xpgrad.core.staging import Staged, Staging, StagingFrame
-from xpgrad.core.values import BOOL, Tracer, Value, check_alive, placement
+from xpgrad.core.values import BOOL, Tracer, Value, caller_remedy, check_alive, placement
 from xpgrad.errors import user_line
 
 
@@ -26,7 +26,7 @@ def fingerprint(value: Value) -> bytes:
 class Recording(Staging):
     """Knows its inputs' values, so that Python can branch on any value at the price of a guard."""
 
-    __slots__ = ("guards", "plain_array_at")
+    __slots__ = ("guards", "plain_array_at", "remedy_for_caller")
     label = "jit"
     outermost = True
 
@@ -34,17 +34,29 @@ class Recording(Staging):
         super().__init__()
         self.guards: list[tuple[Value, bytes]] = []
         self.plain_array_at: str | None = None
+        self.remedy_for_caller = ""
 
     def known_input(self, value: Value) -> Staged:
         staged = self.input(value)
         self.known[staged.var] = value
         return staged
 
+    def sample(self, tracer: Tracer) -> Value:
+        return self.evaluate(self.atom(tracer))
+
+    def guards_hold(self) -> list[Value]:
+        flags = []
+        for tracer, _ in self.guards:
+            seen = self.known[self.atom(tracer)]
+            differs = ops.logical_and(ops.not_equal(tracer, seen), ops.equal(tracer, tracer))
+            flags.append(ops.logical_not(ops.sum_to(differs, ())))
+        return flags
+
     def concretise(self, tracer: Tracer, kind: type) -> Value:
         if (fixed := self.constant(tracer)) is not None:
             return fixed
         if kind is np.ndarray:
-            self.plain_array_at = user_line()
+            self.plain_array_at, self.remedy_for_caller = user_line(), caller_remedy()
             raise NeedsPlainArray
         # Guard on no more than Python sees.
         if kind is bool:

@@ -21,6 +21,7 @@ from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, weak
 from xpgrad.core.operands import is_array, plain, unbox
 from xpgrad.core.values import Value, placement
+from xpgrad.errors import IndexingError
 
 
 @dataclass(slots=True)
@@ -77,8 +78,11 @@ class Variant:
                     raise
             if recording.plain_array_at is not None:
                 raise CannotCompile(
-                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). Use xp "
-                    "functions there, or move that host code, which would need a callback, outside jit"
+                    f"it turns a traced array into a plain one (at {recording.plain_array_at}). "
+                    + (
+                        recording.remedy_for_caller[:-1]
+                        or "Use xp functions, or run that code with xg.callback"
+                    )
                 )
             self._depend_on(frame, call)
             outputs = [*effects.values, *(tracer for tracer, _ in recording.guards)]
@@ -152,15 +156,16 @@ class Variant:
     def run(self, inputs: Sequence[Value]) -> list[Value]:
         try:
             outputs = self.executable(inputs)
-        except (IndexError, ValueError):
-            # Code behind a failed guard may raise. If none failed, the interpreter says what is wrong
-            # and where.
+        except Exception as error:
+            # Code behind a failed guard may raise. If none failed, the interpreter says which index is
+            # wrong, and where.
             with np.errstate(all="ignore"):
                 guards = self.graph.outputs[len(self.graph.outputs) - len(self.path) :]
                 self._check(self._only(guard).run(inputs, plain=True)[0] for guard in guards)
                 try:
-                    self.graph.run(inputs, plain=True)
-                except (IndexError, ValueError) as exact:
+                    if isinstance(error, IndexingError):
+                        self.graph.run(inputs, plain=True)
+                except IndexingError as exact:
                     raise exact from None
             raise
         if self.path:

@@ -24,12 +24,15 @@ class Batched(Tracer):
 class Batching(Trace):
     __slots__ = ("backend", "size")
     label = "vmap"
-    remedy = "Choose between values with xp.where, and index with arrays rather than slices."
+    remedy = "Choose with xp.where or xg.cond, index with arrays, and run host code with xg.callback."
 
     def __init__(self, size: int, backend: Backend | None) -> None:
         super().__init__()
         self.size = size
         self.backend = backend
+
+    def sample(self, tracer: Tracer) -> Value:
+        return ops.slice_axis(tracer.primal, 0, 0) if self.size else None
 
     def owns(self, value: Value) -> bool:
         return type(value) is Batched and value.trace is self

@@ -1,16 +1,17 @@
-"""Users' own derivatives: `custom_vjp` and `stop_gradient`."""
+"""Users' own derivatives: `custom_jvp`, `custom_vjp` and `stop_gradient`."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
 from xpgrad.backends.base import Backend
+from xpgrad.core import masks, trees
 from xpgrad.core import primitives as ops
-from xpgrad.core import trees
 from xpgrad.core.aliasing import Origin
 from xpgrad.core.boundary import Results, backend_among
 from xpgrad.core.cells import Cell, Stateful, without_derivative
@@ -19,7 +20,7 @@ from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.operands import array_value, as_ints, box, is_array, unbox, unshared
 from xpgrad.core.transfer import detached
-from xpgrad.core.values import Spec, Value, spec_of
+from xpgrad.core.values import Spec, Value, dtype_of, is_inexact, placement, spec_of
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, MutationError, ShapeError, StructureError
 
 
@@ -40,7 +41,7 @@ def stop_gradient(tree: Any) -> Any:
 
 
 def _refuse_write(_: Value) -> None:
-    raise MutationError("A custom_vjp function and its rules cannot write to their arguments. Copy first.")
+    raise MutationError("A custom function and its rules cannot write to their arguments. Copy first.")
 
 
 class _Template:
@@ -65,12 +66,31 @@ class _Template:
             leaves[number] = weak(value) if number in self.numbers else Handle(value, link)
         return self.structure.unflatten(leaves)
 
+    def tangents(self, values: Sequence[Value]) -> Any:
+        """The tree of their tangents. That of a Python number is 0, and that of any other leaf None."""
+        leaves = [type(leaf)(0) if isinstance(leaf, (int, float, complex)) else None for leaf in self.others]
+        for number, value in zip(self.positions, values, strict=True):
+            leaves[number] = weak(value) if number in self.numbers else Handle(value)
+        return self.structure.unflatten(leaves)
+
+
+def _fitted_tangent(given: Any, output: Value, name: str) -> Value:
+    if given is None or not is_inexact(output):
+        return None
+    shape = tuple(output.shape)
+    value = ops.convert(unbox(given), dtype_of(output))
+    if len(value.shape) > len(shape) or any(a not in (1, b) for a, b in zip(value.shape[::-1], shape[::-1])):
+        raise ShapeError(
+            f"The rule of {name} gave a tangent of shape {tuple(value.shape)} for a result of shape {shape}."
+        )
+    return ops.spread(value, shape, placement(output))
+
 
 class _Call:
     """One call to a custom function, as `Rules` on flat values."""
 
     def __init__(
-        self, owner: custom_vjp, fixed: dict[int, Any], arguments: _Template, backend: Backend | None
+        self, owner: CustomFunction, fixed: dict[int, Any], arguments: _Template, backend: Backend | None
     ) -> None:
         self.owner = owner
         self.fixed = fixed
@@ -97,9 +117,8 @@ class _Call:
 
     def forward(self, values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
         if self.owner.rules is None:
-            raise ArgumentTypeError(
-                f"{self.owner.name} has no derivative yet. Call {self.owner.name}.defvjp(fwd, bwd)."
-            )
+            name = self.owner.name
+            raise ArgumentTypeError(f"{name} has no derivative yet. Call {name}.{self.owner.definition}.")
 
         def read(result: Any) -> Any:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
@@ -111,6 +130,23 @@ class _Call:
         outputs, template, residuals = self._invoke(self.owner.rules[0], values, read)
         specs = list(map(spec_of, values))
         return outputs, residuals, functools.partial(self._backward, template, specs)
+
+    def push(self, values: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        assert self.owner.jvp_rule is not None
+        name = self.owner.name
+        with Frame(self.backend) as frame:
+            result = self.owner.jvp_rule(
+                *(self.fixed[number] for number in sorted(self.fixed)),
+                self.arguments.fill(values),
+                self.arguments.tangents(masks.filled(tangents, values)),
+            )
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
+                raise StructureError(f"The rule of {name} must return (output, tangent).")
+            outputs = self._outputs(result[0])
+            parts = trees.flatten_like(self.out_structure, result[1], f"The tangent from {name}")
+            pushed = [_fitted_tangent(part, output, name) for part, output in zip(parts, outputs)]
+        Results().commit(frame.writes)
+        return outputs, pushed
 
     def _backward(
         self, template: _Template, specs: list[Spec], residuals: Sequence[Value], cotangents: Sequence[Value]
@@ -147,11 +183,10 @@ class _Call:
         ]
 
 
-class custom_vjp:
-    """A function whose derivative is given by `defvjp` rather than by its body.
+class CustomFunction:
+    """A function whose derivative is given by rules rather than by its body."""
 
-    Arguments at `nondiff_argnums` are passed through as they are, and come first in a call to `bwd`.
-    """
+    definition = ""
 
     def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -159,10 +194,7 @@ class custom_vjp:
         self.name = getattr(function, "__name__", repr(function))
         self.nondiff_argnums = as_ints(nondiff_argnums, "nondiff_argnums")
         self.rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
-
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` returns (output, residuals); `bwd(residuals, g)` one gradient per argument."""
-        self.rules = fwd, bwd
+        self.jvp_rule: Callable[..., Any] | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -174,7 +206,7 @@ class custom_vjp:
         bound.apply_defaults()
         if bound.kwargs:
             raise ArgumentTypeError(
-                f"custom_vjp takes no keyword-only arguments, and {self.name} has {list(bound.kwargs)}."
+                f"{self.name} has a custom rule, so it cannot take the keyword-only {list(bound.kwargs)}."
             )
         if not all(-len(bound.args) <= number < len(bound.args) for number in self.nondiff_argnums):
             raise ArgumentValueError(
@@ -184,7 +216,55 @@ class custom_vjp:
         fixed = {number % len(bound.args): bound.args[number] for number in self.nondiff_argnums}
         arguments, values = _Template.split(tuple(arg for n, arg in enumerate(bound.args) if n not in fixed))
         call = _Call(self, fixed, arguments, backend_among(map(Handle, values)))
-        outputs = custom_call(
-            *values, rules=Rules(self.name, len(values), call.primal, call.forward), body=None
-        )
+        forward = None if self.rules is None and self.jvp_rule is not None else call.forward
+        rules = Rules(self.name, len(values), call.primal, forward, self.jvp_rule and call.push)
+        outputs = custom_call(*values, rules=rules, body=None)
         return call.out_structure.unflatten(map(Handle, outputs))
+
+
+class custom_vjp(CustomFunction):
+    """A function whose derivative is given by `defvjp` rather than by its body.
+
+    Arguments at `nondiff_argnums` are passed through as they are, and come first in a call to `bwd`.
+    """
+
+    definition = "defvjp(fwd, bwd)"
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns (output, residuals); `bwd(residuals, g)` one gradient per argument."""
+        self.rules = fwd, bwd
+
+
+class custom_jvp(CustomFunction):
+    """A function whose derivative is given by `defjvp` rather than by its body.
+
+    Arguments at `nondiff_argnums` are passed through as they are, and come first in a call to the rule.
+    """
+
+    definition = "defjvp(rule)"
+
+    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """`rule(primals, tangents)` returns the output and its tangent. It may be used as a decorator."""
+        self.jvp_rule = rule
+        return rule
+
+    def defjvps(self, *rules: Callable[..., Any] | None) -> None:
+        """One `rule(tangent, output, *primals)` for each argument, giving its term; None for no term."""
+        if self.nondiff_argnums:
+            raise ArgumentValueError(
+                "defjvps takes no nondiff_argnums. Give None for those arguments instead."
+            )
+
+        def summed(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            if len(rules) != len(primals):
+                raise ArgumentValueError(f"{self.name} has {len(primals)} arguments and {len(rules)} rules.")
+            output = self(*primals)
+            structure = trees.flatten(output)[1]
+            terms = [rule(t, output, *primals) for rule, t in zip(rules, tangents) if rule is not None]
+            columns = zip(
+                *[trees.flatten_like(structure, term, f"A term from {self.name}") for term in terms]
+            )
+            totals = [functools.reduce(operator.add, column) for column in columns]
+            return output, structure.unflatten(totals or [None] * structure.num_leaves)
+
+        self.jvp_rule = summed

@@ -18,20 +18,29 @@ from xpgrad.errors import UnsupportedError
 
 # From residuals and the results' cotangents to the arguments', with None for zero.
 Backward: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
+# From the arguments and their tangents, with None for zero, to the results and theirs.
+Push: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], tuple[list[Value], list[Value]]]
 
 
 class Rules(NamedTuple):
-    """A custom function on flat values. Its arguments are the last `arity` operands; the rest it captured."""
+    """A custom function on flat values. Its arguments are the last `arity` operands; the rest it captured.
+
+    It has `forward` for reverse mode, `push` for forward mode, or both.
+    """
 
     name: str
     arity: int
     primal: Callable[[Sequence[Value]], list[Value]]
-    forward: Callable[[Sequence[Value]], tuple[list[Value], list[Value], Backward]]
+    forward: Callable[[Sequence[Value]], tuple[list[Value], list[Value], Backward]] | None
+    push: Push | None
+
+    def wrapped(self, primal: Any, forward: Any, push: Push) -> Rules:
+        return self._replace(primal=primal, forward=self.forward and forward, push=self.push and push)
 
 
 def captured_error(name: str) -> UnsupportedError:
     return UnsupportedError(
-        f"The custom_vjp function {name} uses a traced value or a cell that is not among its arguments, "
+        f"The custom function {name} uses a traced value or a cell that is not among its arguments, "
         "so its rule cannot account for it. Pass it as an argument."
     )
 
@@ -59,6 +68,7 @@ def _stage(args: Sequence[Value], rules: Rules) -> list[Value]:
     skipped = len(captured)
 
     def forward(values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
+        assert rules.forward is not None
         with _Sealed(rules.name):
             outputs, residuals, backward = rules.forward(values[skipped:])
 
@@ -68,7 +78,12 @@ def _stage(args: Sequence[Value], rules: Rules) -> list[Value]:
 
         return outputs, residuals, sealed_backward
 
-    return custom_call(*captured, *args, rules=rules._replace(primal=body.run, forward=forward), body=body)  # type: ignore[no-any-return]
+    def push(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        assert rules.push is not None
+        with _Sealed(rules.name):
+            return rules.push(values[skipped:], tangents)
+
+    return custom_call(*captured, *args, rules=rules.wrapped(body.run, forward, push), body=body)  # type: ignore[no-any-return]
 
 
 class _CustomCall(HigherOrder):
@@ -100,6 +115,7 @@ def _batch(
         return list(map(trace.stacked, rules.primal(trace.wrap(values, batched))))
 
     def forward(values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
+        assert rules.forward is not None
         trace = trace_for(values)
         outputs, residuals, backward = rules.forward(trace.wrap(values, batched))
         varying = list(map(trace.owns, residuals))
@@ -117,7 +133,14 @@ def _batch(
         kept = [value.primal if flag else value for value, flag in zip(residuals, varying)]
         return list(map(trace.stacked, outputs)), kept, backward_for_all
 
-    outputs = custom_call(*args, rules=rules._replace(primal=primal, forward=forward), body=None)
+    def push(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        assert rules.push is not None
+        trace, flags = trace_for([*values, *tangents]), batched[len(batched) - rules.arity :]
+        moving = trace.wrap(tangents, [flag and t is not None for flag, t in zip(flags, tangents)])
+        outputs, pushed = rules.push(trace.wrap(values, batched), moving)
+        return list(map(trace.stacked, outputs)), [None if t is None else trace.stacked(t) for t in pushed]
+
+    outputs = custom_call(*args, rules=rules.wrapped(primal, forward, push), body=None)
     return outputs, [True] * len(outputs)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from xpgrad.backends import registry
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.selection import get_backend
-from xpgrad.core.values import Value, tick
+from xpgrad.core.values import Trace, Value, tick
 from xpgrad.errors import ConversionError
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Frame:
     __slots__ = (
         "_token",
         "backend",
+        "branch",
         "cells",
         "derivatives",
         "id",
@@ -71,6 +73,7 @@ class Frame:
         self.shared: Shared = parent.shared if parent else Shared()
         self.backend: Backend | None = backend or (parent.backend if parent else None)
         self.stage: Staging | None = parent.stage if parent else None
+        self.branch: Staging | None = parent.branch if parent else None
         self.static_shapes: bool = parent.static_shapes if parent else False
         # How many derivative operators enclose this frame.
         self.derivatives: int = parent.derivatives if parent else 0
@@ -111,13 +114,36 @@ current_frame = _current.get
 
 
 @contextmanager
-def outside_transforms() -> Iterator[None]:
-    """A block that computes on plain arrays, with nothing recorded."""
-    token = _current.set(None)
+def within(frame: Frame | None) -> Iterator[None]:
+    """A block that runs in an enclosing frame; with None, outside all transforms."""
+    token = _current.set(frame)
     try:
         yield
     finally:
         _current.reset(token)
+
+
+def outside_transforms() -> AbstractContextManager[None]:
+    return within(None)
+
+
+_open_branches: set[Frame] = set()
+_branch_lock = threading.Lock()
+
+
+@contextmanager
+def lifting(frame: Frame) -> Iterator[None]:
+    """A block in which the frame's stage records even the ops that use nothing but older values."""
+    frame.branch = frame.stage
+    with _branch_lock:
+        _open_branches.add(frame)
+        Trace.direct = False
+    try:
+        yield
+    finally:
+        with _branch_lock:
+            _open_branches.remove(frame)
+            Trace.direct = not _open_branches
 
 
 class following:

@@ -109,6 +109,9 @@ class Graph:
                 del values[var]
         return [values[atom] if type(atom) is Var else atom for atom in self.outputs]
 
+    def with_outputs(self, outputs: Sequence[Atom]) -> Graph:
+        return Graph(self.inputs, self.nodes, outputs)
+
     @cached_property
     def checks(self) -> bool:
         return any(node.checks for node in self.nodes)

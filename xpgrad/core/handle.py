@@ -65,6 +65,8 @@ class ArrayLike(TakesOperators):
             raise ShapeError(
                 f"Only one element can become a Python {kind.__name__}; the shape is {self.shape}."
             )
+        if kind in (int, float) and self.dtype.kind == "c":
+            raise ArgumentTypeError(f"A complex number cannot become a Python {kind.__name__}. Use xp.real.")
         return kind(concrete(ops.reshaped(value, ()), kind))
 
     def __bool__(self) -> bool:
@@ -84,8 +86,13 @@ class ArrayLike(TakesOperators):
             raise ArgumentTypeError(f"Only an integer scalar is an index, not {spec_of(self._described())}.")
         return int(self)
 
-    def item(self) -> Any:
-        return self._scalar(_python_type(self.dtype))
+    def item(self, *position: Any) -> Any:
+        if not position:
+            return self._scalar(_python_type(self.dtype))
+        key = position[0] if len(position) == 1 else position
+        return self[
+            key if isinstance(key, tuple) else np.unravel_index(range(self.size)[key], self.shape)
+        ].item()
 
     def __round__(self, digits: int | None = None) -> Any:
         return int(self.round()) if digits is None else round(float(self), digits)
@@ -206,7 +213,7 @@ class Handle(ArrayLike):
         return super()._shown()
 
     def __hash__(self) -> int:
-        if type(self._link) is not Weak:
+        if type(self._link) is not Weak and (self._link is not None or self.shape):
             raise ArgumentTypeError("An array cannot be a key or a member of a set.")
         return hash(self.item())
 

@@ -180,7 +180,7 @@ def selection(items: list[Any], shape: Shape, backend: Backend) -> Basic | Gathe
             covered = shape[axis : axis + _axes_taken(item)]
             if dtype_of(item) != BOOL:
                 indices.append(checked_indices(item, shape[axis], backend))
-            elif tuple(item.shape) == covered:
+            elif all(own in (0, size) for own, size in zip(item.shape, covered)):
                 indices.append(positions_of(ops.spread(item, item.shape, backend), "indexing with a mask"))
             else:
                 raise IndexingError(

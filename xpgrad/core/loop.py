@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
-from xpgrad.core.batching import Batching
 from xpgrad.core.graph import Graph, Var
 from xpgrad.core.primitive import HigherOrder
-from xpgrad.core.staging import StagingFrame, var_like
+from xpgrad.core.staging import StagingFrame, lifted, var_like
 from xpgrad.core.values import Params, Spec, Value, spec_of
 
 
 class Loop(NamedTuple):
-    """The parameters of a scan. `body` maps (*invariants, *carry, *slices) to (*carry, *outputs)."""
+    """The parameters of a scan. `body` maps (*invariants, *carry, *slices) to (*carry, *outputs).
+
+    A loop that `stops` has no slices or outputs. The first part of its carry is a flag, and a step is taken
+    only while that is true: any number of them if `length` is None, else at most one.
+    """
 
     body: Graph
     invariants: int
     carried: int
-    length: int
-    reverse: bool
+    length: Any
+    reverse: bool = False
+    stops: bool = False
 
     def split(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         end = self.invariants + self.carried
         return list(operands[: self.invariants]), list(operands[self.invariants : end]), list(operands[end:])
+
+    def inside(self, invariants: Sequence[Value]) -> list[Value]:
+        """The invariants for a new body made from this one. Work on them is hoisted only if it must run."""
+        return lifted(invariants) if self.stops else list(invariants)
 
     def run(self, operands: Sequence[Value]) -> list[Value]:
         return scan(*operands, **self._asdict())  # type: ignore[no-any-return]
@@ -35,6 +45,12 @@ class Loop(NamedTuple):
 def _run(*operands: Value, **params: Any) -> list[Value]:
     loop = Loop(**params)
     invariants, carry, xs = loop.split(operands)
+    if loop.stops:
+        for _ in itertools.count() if loop.length is None else range(loop.length):
+            if not carry[0]:
+                break
+            carry = loop.body.run([*invariants, *carry], plain=True)
+        return carry
     stacks = []
     for var in map(var_like, loop.body.outputs[loop.carried :]):
         backend = var.backend or NUMPY
@@ -67,8 +83,9 @@ def stage_loop(
     carry: Sequence[Value | Var],
     slices: Sequence[Var],
     *,
-    length: int,
-    reverse: bool,
+    length: int | None,
+    reverse: bool = False,
+    stops: bool = False,
 ) -> tuple[Loop, list[Value]]:
     """Record `step(carry, slices) -> (carry, outputs)`. What it closes over comes back as the invariants."""
     with StagingFrame() as frame:
@@ -76,49 +93,68 @@ def stage_loop(
         new_carry, outputs = step(list(carried), list(sliced))
         new_carry = [ops.spread(new, old.shape, old.backend) for new, old in zip(new_carry, carried)]
         body, invariants = frame.trace.graph([*carried, *sliced], [*new_carry, *outputs])
-    return Loop(body, len(invariants), len(carried), length, reverse), invariants
+    return Loop(body, len(invariants), len(carried), length, reverse, stops), invariants
 
 
-def _batch(args: Sequence[Value], batched: Sequence[bool], outer: Batching, **params: Any) -> Any:
-    loop = Loop(**params)
-    invariants, init, xs = loop.split(args)
-    fixed_flags, carry_flags, xs_flags = loop.split(batched)
-    _, carry_vars, slice_vars = loop.split(loop.body.inputs)
-    xs = [ops.move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, xs_flags)]
-    found: list[bool] = []
+def run_while(step: Callable[[list[Value]], list[Value]], carry: Sequence[Value]) -> list[Value]:
+    """Repeat `carry = step(carry)` while `carry[0]` is true."""
+    loop, captured = stage_loop(lambda own, _: (step(own), []), carry, [], length=None, stops=True)
+    return loop.run([*captured, *carry])
 
-    def widened(variables: Sequence[Var], flags: Sequence[bool]) -> list[Var]:
-        return [
-            Var((outer.size, *var.shape), var.dtype, var.backend or outer.backend) if flag else var
-            for var, flag in zip(variables, flags)
-        ]
 
-    def step(carry: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
-        trace = Batching(outer.size, outer.backend)
-        outputs = loop.body.run(
-            trace.wrap([*invariants, *carry, *slices], [*fixed_flags, *carry_flags, *xs_flags])
-        )
-        found[:] = map(trace.owns, outputs)
-        found[: loop.carried] = [new or old for new, old in zip(found, carry_flags)]
-        outputs = [trace.stacked(output) if flag else output for output, flag in zip(outputs, found)]
-        if found[: loop.carried] != carry_flags:
-            # A carry that has just become batched does not fit yet; this recording will be made again.
-            return carry, []
-        return outputs[: loop.carried], outputs[loop.carried :]
+def run_if(flag: Value, step: Callable[[list[Value]], list[Value]], carry: Sequence[Value]) -> list[Value]:
+    """`step(carry) if flag else carry`."""
+    init = [flag, *carry]
+    loop, captured = stage_loop(lambda own, _: ([own[0], *step(own[1:])], []), init, [], length=1, stops=True)
+    return loop.run([*captured, *init])[1:]
 
-    while True:
-        variables = widened(carry_vars, carry_flags), widened(slice_vars, xs_flags)
-        new, captured = stage_loop(step, *variables, length=loop.length, reverse=loop.reverse)
-        if found[: loop.carried] == carry_flags:
-            break
-        init = [outer.stacked(x) if now and not was else x for x, now, was in zip(init, found, carry_flags)]
-        carry_flags = found[: loop.carried]
-    results = new.run([*captured, *init, *xs])
-    stacks = [
-        ops.move_axis(y, 1, 0) if flag else y
-        for y, flag in zip(results[loop.carried :], found[loop.carried :])
-    ]
-    return [*results[: loop.carried], *stacks], found
+
+def blank(like: Var) -> Value:
+    """Zeros that take no memory."""
+    zero = like.dtype.type(0)
+    if like.backend is None:
+        return zero
+    return ops.broadcast_to(ops.fill(zero, shape=(), backend=like.backend), shape=like.shape)
+
+
+def run_in_blocks(loop: Loop, operands: Sequence[Value]) -> list[Value]:
+    """`loop.run`, as a scan over shorter scans. Its reverse keeps the carries of one of each."""
+    size = math.isqrt(loop.length)
+    if size < 2:
+        return loop.run(operands)
+    invariants, carry, xs = loop.split(operands)
+    count, spare = divmod(loop.length, size)
+    # In reverse, too, the blocks run first and the spare steps last.
+    main = range(spare, loop.length) if loop.reverse else range(count * size)
+    rest = range(spare) if loop.reverse else range(count * size, loop.length)
+    blocks = [ops.reshaped(ops.slice_axis(x, 0, main), (count, size, *x.shape[1:])) for x in xs]
+
+    def block(carry: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = loop._replace(length=size).run([*lifted(invariants), *carry, *slices])
+        return results[: loop.carried], results[loop.carried :]
+
+    carry_vars = loop.split(loop.body.inputs)[1]
+    outer, captured = stage_loop(
+        block, carry_vars, list(map(slice_var, blocks)), length=count, reverse=loop.reverse
+    )
+    results = outer.run([*captured, *carry, *blocks])
+    carry, ys = (
+        results[: loop.carried],
+        [ops.reshaped(y, (len(main), *y.shape[2:])) for y in results[loop.carried :]],
+    )
+    if not spare:
+        return [*carry, *ys]
+    results = loop._replace(length=spare).run(
+        [*invariants, *carry, *(ops.slice_axis(x, 0, rest) for x in xs)]
+    )
+    pairs = zip(results[loop.carried :], ys) if loop.reverse else zip(ys, results[loop.carried :])
+    return [*results[: loop.carried], *(ops.concat(*pair, axis=0) for pair in pairs)]
+
+
+def _batch(*args: Any, **params: Any) -> Any:
+    from xpgrad.core.batched_loop import batch_loop
+
+    return batch_loop(*args, **params)
 
 
 class _Scan(HigherOrder):

@@ -21,6 +21,7 @@ from xpgrad.core.values import (
     ON_HOST,
     PYTHON_SCALARS,
     Shape,
+    Trace,
     Tracer,
     Value,
     check_alive,
@@ -124,15 +125,20 @@ def python_scalar(x: Any) -> Any:
     return x
 
 
+def _in_branch(value: Value) -> Value:
+    frame = current_frame()
+    return value if frame is None or frame.branch is None else frame.branch.lift(value)
+
+
 def unbox(x: Any) -> Value:
     """The value of a handle, cell, array, scalar or nested list."""
     if isinstance(x, ArrayLike):
-        return check_alive(x._read())
+        return check_alive(x._read()) if Trace.direct else _in_branch(check_alive(x._read()))
     if type(x) in HOST_SCALARS:
         return x
     if is_plain_array(x):
         frame = current_frame()
-        return plain(x) if frame is None else snapshot(plain(x), frame)
+        return plain(x) if frame is None else _in_branch(snapshot(plain(x), frame))
     if isinstance(x, (int, float, complex)):
         return host_scalar(python_scalar(x))
     if isinstance(x, (list, tuple, range)):

@@ -51,6 +51,8 @@ class Primitive:
     differentiable = False
     # Whether what was discarded from the result says what is discarded from the operands.
     passes_masks = False
+    # The operands in any one of which it is linear, where its family does not say.
+    linear_in: tuple[int, ...] = ()
     # Whether it runs for the error that it may raise, even if its result is not used.
     is_check = False
     # Whether a result keeps something else alive, so that compiled code must hold it until the call ends.

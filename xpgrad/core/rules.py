@@ -287,8 +287,17 @@ class Smooth(Primitive):
 
     differentiable = True
 
-    def __init__(self, name: str, *, push: Sequence[Rule], pull: Sequence[Rule], **record: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        push: Sequence[Rule],
+        pull: Sequence[Rule],
+        linear_in: tuple[int, ...] = (),
+        **record: Any,
+    ) -> None:
         super().__init__(name, **record)
+        self.linear_in = linear_in
         operands = "xyz"[: len(push)]
         self.push = [(rule, kept_by(rule, operands)) for rule in push]
         self.pull = [(rule, kept_by(rule, operands)) for rule in pull]

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.core.frames import Frame, outside_transforms
+from xpgrad.core.frames import Frame, current_frame, within
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.primitive import HigherOrder, Primitive
 from xpgrad.core.rules import Elementwise
@@ -51,7 +51,7 @@ class Staging(Trace):
 
     __slots__ = ("_indexed", "_producers", "_varying", "captured", "known", "nodes")
     label = "the body of a loop"
-    remedy = "Choose between values with xp.where, and index with arrays rather than slices."
+    remedy = "Choose with xp.where or xg.cond, index with arrays, and run host code with xg.callback."
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,6 +75,14 @@ class Staging(Trace):
             return value.var
         if type(value) in HOST_SCALARS:
             return value
+        return self._captured(value)
+
+    def lift(self, value: Value) -> Value:
+        """An older value as one of this trace's, so that ops on it are recorded."""
+        is_older = not isinstance(value, Tracer) or value.trace.id < self.id
+        return Staged(self, self._captured(value)) if is_older else value
+
+    def _captured(self, value: Value) -> Var:
         if id(value) not in self.captured:
             self.captured[id(value)] = check_alive(value), (var := var_like(value))
             if isinstance(value, Tracer) and not _is_fixed(value):
@@ -114,26 +122,34 @@ class Staging(Trace):
         return self.evaluate(var) if self.is_fixed(var := self.atom(tracer)) else None
 
     def evaluate(self, wanted: Var) -> Value:
-        """Run the nodes that `wanted` needs. The inputs that it depends on must be known."""
+        """The plain value of `wanted`. The inputs that it depends on must be known."""
+        with np.errstate(all="ignore"), within(None):
+            return self.run_for(wanted, self.known, plain=True)
+
+    def run_for(self, wanted: Var, known: dict[Var, Value], *, plain: bool) -> Value:
+        """Run the nodes that `wanted` needs, adding to `known`."""
         self._index()
         needed: set[int] = set()
         pending, outside = [wanted], None
         while pending:
             var = pending.pop()
-            if var in self.known:
+            if var in known:
                 continue
             if var not in self._producers:
                 outside = outside or {own: value for value, own in self.captured.values()}
                 value = outside[var]
-                self.known[var] = value.trace.constant(value) if isinstance(value, Tracer) else value
+                known[var] = value.trace.constant(value) if plain and isinstance(value, Tracer) else value
             elif (number := self._producers[var]) not in needed:
                 needed.add(number)
                 pending += [atom for atom in self.nodes[number].inputs if type(atom) is Var]
-        with np.errstate(all="ignore"), outside_transforms():
-            for node in map(self.nodes.__getitem__, sorted(needed)):
-                args = [self.known[atom] if type(atom) is Var else atom for atom in node.inputs]
-                self.known.update(zip(node.outputs, node.run(args, plain=True)))
-        return self.known[wanted]
+        for node in map(self.nodes.__getitem__, sorted(needed)):
+            args = [known[atom] if type(atom) is Var else atom for atom in node.inputs]
+            known.update(zip(node.outputs, node.run(args, plain=plain)))
+        return known[wanted]
+
+    def guards_hold(self) -> list[Value]:
+        """Flags that are all true where the guards so far hold."""
+        return []
 
     def graph(self, inputs: Sequence[Staged], outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, and the captured values to pass before `inputs`."""
@@ -147,6 +163,13 @@ class Staging(Trace):
 
 def _is_fixed(tracer: Tracer) -> bool:
     return type(tracer) is Staged and isinstance(tracer.trace, Staging) and tracer.trace.is_fixed(tracer.var)
+
+
+def lifted(values: Sequence[Value]) -> list[Value]:
+    """For a body that may not run: nothing that uses these may be worked out before it."""
+    frame = current_frame()
+    assert frame is not None and frame.stage is not None
+    return list(map(frame.stage.lift, values))
 
 
 class StagingFrame(Frame):

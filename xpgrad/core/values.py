@@ -48,6 +48,19 @@ class Spec(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
+_REMEDIES = {
+    "numpy.ma.": "A MaskedArray has its own arithmetic: use its .filled() and .mask with xp.where.",
+    "scipy.sparse.": "SciPy's sparse matrices take only plain arrays: use xg.sparse.from_scipy(A).",
+}
+
+
+def caller_remedy() -> str:
+    """What to do if it is another library's array class that asks for a plain array."""
+    caller = user_frame()
+    module = "" if caller is None else str(caller.f_globals.get("__name__"))
+    return next((remedy for prefix, remedy in _REMEDIES.items() if module.startswith(prefix)), "")
+
+
 class Trace:
     """One run of one transform. Of the traces among an op's operands, the newest handles it."""
 
@@ -58,6 +71,8 @@ class Trace:
     differentiates = False
     # Whether it is `jit`'s: its graph is final, and its values are known.
     outermost = False
+    # False while any thread records a branch. Then every operand must go through `unbox`.
+    direct = True
 
     def __init__(self) -> None:
         self.id = tick()
@@ -76,6 +91,10 @@ class Trace:
         """The plain value of `tracer` if that is the same whatever the inputs, else None."""
         return None
 
+    def sample(self, tracer: Tracer) -> Value:
+        """One value that `tracer` stands for, one level down and with no guard; None if none is known."""
+        return tracer.primal if self.differentiates else self.constant(tracer)
+
     def concretise(self, tracer: Tracer, kind: type) -> Value:
         """What `tracer` stands for, one level down, for conversion to a Python scalar type or an ndarray."""
         if self.differentiates and kind in (bool, int):
@@ -84,12 +103,8 @@ class Trace:
             return fixed
         target = "a plain array" if kind is np.ndarray else f"a Python {kind.__name__}"
         if self.differentiates:
-            caller = user_frame()
-            if caller is not None and str(caller.f_globals.get("__name__")).startswith("numpy.ma."):
-                raise ConversionError(
-                    "A MaskedArray has its own arithmetic, which would lose this handle's derivative. "
-                    "Use its .filled() and .mask with xp.where."
-                )
+            if remedy := caller_remedy():
+                raise ConversionError(f"Converting this handle would lose its derivative. {remedy}")
             raise ConversionError(
                 f"Converting this handle to {target} would lose its derivative. For np.array, np.asarray or "
                 "a write into np.zeros, use `import xpgrad.numpy as np`, or xp.asarray and xp.zeros; for a "
@@ -98,7 +113,7 @@ class Trace:
             )
         raise ConversionError(
             f"Inside {self.label} this handle stands for many values, so it cannot become {target}. "
-            f"{self.remedy}"
+            f"{caller_remedy() or self.remedy}"
         )
 
     def leak(self) -> LeakedHandleError:

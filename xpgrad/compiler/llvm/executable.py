@@ -21,6 +21,9 @@ from xpgrad.compiler.simplify import simplify
 from xpgrad.core.graph import Graph
 from xpgrad.errors import IndexingError
 
+# A loop with no limit returns to Python this often, so that Ctrl-C can end it.
+_PASSES_BETWEEN_POLLS = 1024
+
 
 class _Compiled:
     __slots__ = ("__weakref__", "address", "code")
@@ -114,18 +117,24 @@ class _Assembler:
             self.place(array.buffer) for array in (*call.operands, *call.results) if type(array) is Strided
         ]
         self.holds_resources |= call.node.primitive.holds_resources
-        self.callbacks.append(library_calls.callback(call, places))
+        self.call_back(library_calls.callback(call, places))
+
+    def call_back(self, function: Any) -> None:
+        self.callbacks.append(function)
         self.instruction(runner.SET, runner.STATUS, runner.STATUS, runner.IN_LIBRARY)
-        self.instruction(ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value or 0)
+        self.instruction(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
     def repeat(self, loop: Repeat) -> None:
         remaining, spare = self.new_slot(), self.new_slot()
         # The status is 0 for as long as the plan runs.
-        self.instruction(runner.SET, remaining, runner.STATUS, loop.count)
+        self.instruction(runner.SET, remaining, runner.STATUS, loop.count or _PASSES_BETWEEN_POLLS)
         for cursor in loop.cursors:
             self.slots[cursor.pointer] = self.new_slot()
             self.instruction(runner.SET, self.slots[cursor.pointer], *self.place(cursor.target, cursor.start))
         top = len(self.words)
+        if loop.flag is not None:
+            self.instruction(runner.SKIP, self.slots[loop.flag], 0)
+        exit_word = len(self.words) - 1
         self.steps(loop.body)
         for cursor in loop.cursors:
             if cursor.step:
@@ -138,6 +147,12 @@ class _Assembler:
                 self.instruction(runner.SET, target, source, 0)
         self.instruction(runner.SET, remaining, remaining, -1)
         self.instruction(runner.JUMP, remaining, top)
+        if loop.count is None:
+            self.call_back(library_calls.poll)
+            self.instruction(runner.SET, remaining, runner.STATUS, _PASSES_BETWEEN_POLLS)
+            self.instruction(runner.JUMP, remaining, top)
+        if loop.flag is not None:
+            self.words[exit_word] = len(self.words)
 
 
 def _new_arena(size: int) -> np.ndarray[Any, Any]:

@@ -32,6 +32,12 @@ def take_failure() -> BaseException:
     return error
 
 
+@_CALLBACK
+def poll(slots: Any, _operands: int, _chunk: int) -> None:
+    """Lets Python handle signals."""
+    slots[STATUS] = 0
+
+
 class _Window:
     """An array over memory that the plan owns. The address seldom changes, so the last array is kept."""
 

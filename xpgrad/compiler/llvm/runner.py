@@ -6,6 +6,7 @@ the next ones point at the data of the arrays given. An instruction is its lengt
     END
     SET, target slot, source slot, addend
     JUMP, slot, word to go to unless the slot is 0
+    SKIP, slot, word to go to if the byte that the slot points at is 0
     a function's address, then its operands
 """
 
@@ -18,7 +19,7 @@ from typing import Any
 
 from xpgrad.compiler.llvm.machine import Code
 
-END, SET, JUMP = 0, 1, 2
+END, SET, JUMP, SKIP = 0, 1, 2, 3
 STATUS, FIRST_ARRAY = 0, 1
 # Statuses other than 0.
 BAD_INDEX, IN_LIBRARY = 1, 2
@@ -47,7 +48,7 @@ bind:
   %more = icmp ult i64 %n1, %count
   br i1 %more, label %bind, label %fetch
 fetch:
-  %at = phi i64 [1, %bind], [%next, %set], [%chosen, %jump], [%next, %call]
+  %at = phi i64 [1, %bind], [%next, %set], [%chosen, %jump], [%onward, %skip], [%next, %call]
   %here = getelementptr i64, ptr %program, i64 %at
   %length = load i64, ptr %here
   %next = add i64 %at, %length
@@ -55,7 +56,8 @@ fetch:
   %opcode = load i64, ptr %opcode_at
   %first_at = getelementptr i64, ptr %here, i64 2
   %second_at = getelementptr i64, ptr %here, i64 3
-  switch i64 %opcode, label %call [i64 {END}, label %end i64 {SET}, label %set i64 {JUMP}, label %jump]
+  switch i64 %opcode, label %call [i64 {END}, label %end i64 {SET}, label %set
+                                   i64 {JUMP}, label %jump i64 {SKIP}, label %skip]
 set:
   %target = load i64, ptr %first_at
   %source = load i64, ptr %second_at
@@ -74,6 +76,15 @@ jump:
   %remaining = load i64, ptr %tested_at
   %again = icmp ne i64 %remaining, 0
   %chosen = select i1 %again, i64 %destination, i64 %next
+  br label %fetch
+skip:
+  %pointer = load i64, ptr %first_at
+  %beyond = load i64, ptr %second_at
+  %pointer_at = getelementptr i64, ptr %slots, i64 %pointer
+  %flag_at = load ptr, ptr %pointer_at
+  %flag = load i8, ptr %flag_at
+  %holds = icmp ne i8 %flag, 0
+  %onward = select i1 %holds, i64 %next, i64 %beyond
   br label %fetch
 call:
   %function = inttoptr i64 %opcode to ptr

@@ -57,6 +57,7 @@ def _transposed(t: Value, other: Value, start: int, size: int) -> Value:
 convolution: Smooth = Smooth(
     "convolution",
     impl=_convolve,
+    linear_in=(0, 1),
     shape=lambda x, y, *, start, count: Spec((*x.shape[:-1], count), dtype_of(x)),
     batch=lambda args, batched, size, **params: convolution(*with_batch_axis(args, batched, size), **params),
     push=[

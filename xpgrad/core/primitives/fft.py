@@ -34,7 +34,7 @@ def _transform(name: str, *, impl: Rule, shape: Rule, batch: Rule, push: Rule, p
             return backend.xp.zeros(size, dtype=backend.native_dtype(dtype), device=backend.device)
         return impl(backend, x, **params)
 
-    return Smooth(name, impl=run, shape=shape, batch=batch, push=[push], pull=[pull])
+    return Smooth(name, impl=run, shape=shape, batch=batch, push=[push], pull=[pull], linear_in=(0,))
 
 
 def _packed(backend: Backend, x: Value) -> Value:

@@ -218,14 +218,25 @@ def _scatter_add(backend: Backend, x: Value, extra: Value, ids: Value) -> None:
         backend.scatter_add(x, ids, extra)
 
 
-def _batch_scatter_add(_: Primitive, args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
+def _batch_scatter(primitive: Update, args: Sequence[Value], batched: Sequence[bool], size: int) -> Value:
     x, extra, ids = with_batch_axis(args, batched, size)
     ids = _per_example(ids, size, x.shape[1], placement(x))
-    return ops.reshaped(scatter_add(_merged(x), extra, ids), x.shape)
+    return ops.reshaped(primitive.original(_merged(x), extra, ids), x.shape)
 
 
 scatter_add: Update = Update(
-    "scatter_add", change=_scatter_add, reader=take, replaces=False, batch=_batch_scatter_add
+    "scatter_add", change=_scatter_add, reader=take, replaces=False, batch=_batch_scatter
+)
+
+
+def _scatter_replace(backend: Backend, x: Value, new: Value, ids: Value) -> None:
+    xp, count = backend.xp, math.prod(ids.shape)
+    backend.replace_rows(x, xp.reshape(ids, (count,)), xp.reshape(new, (count, *x.shape[1:])))
+
+
+# It takes no row twice.
+scatter_replace = Update(
+    "scatter_replace", change=_scatter_replace, reader=take, replaces=True, batch=_batch_scatter
 )
 
 
@@ -249,6 +260,8 @@ def scatter_set(x: Value, new: Value, ids: Value) -> Value:
     if count == 0:
         return x
     ids = ops.spread(ids, ids.shape, placement(x))
+    if count == 1:
+        return scatter_replace(x, new, ids)
     writers = last_writer(ops.reshaped(ids, (count,)), rows=x.shape[0])
     rows = take(ops.reshaped(new, (count, *x.shape[1:])), ops.maximum(writers, 0))
     written = ops.reshaped(ops.less_equal(0, writers), (x.shape[0], *(1,) * (len(x.shape) - 1)))

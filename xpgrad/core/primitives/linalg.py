@@ -79,6 +79,7 @@ class Solver(Primitive):
     """`inv(x) @ y`. `read` zeroes what is not read of `x`; `transposed` gives its transpose's params."""
 
     differentiable = True
+    linear_in = (1,)
 
     def __init__(self, name: str, impl: Rule, *, read: Rule = same, transposed: Rule = dict) -> None:
         super().__init__(

@@ -12,7 +12,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.frames import current_frame
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Linear, with_batch_axis
-from xpgrad.core.values import Params, Shape, Spec, Value, dtype_of, newest_trace, placement
+from xpgrad.core.values import ON_HOST, Params, Shape, Spec, Value, dtype_of, newest_trace, placement
 
 
 class Creation(Primitive):
@@ -31,11 +31,22 @@ class Creation(Primitive):
         return params["backend"].run(self.impl, *args, **params)
 
 
+class _Fill(Creation):
+    """A graph that is run again may find a batch or a device's scalar where it had a host scalar."""
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        if placement(args[0]) is params["backend"] and newest_trace(args) is not None:
+            return broadcast_to(args[0], shape=params["shape"])
+        return super().__call__(*args, **params)
+
+
 def _never_batched(args: Sequence[Value], batched: Sequence[bool], size: int, **params: Any) -> Value:
     raise AssertionError("host scalars have no batch axis")
 
 
 def _fill(scalar: Value, *, shape: Shape, backend: Backend) -> Value:
+    if type(scalar) not in ON_HOST:
+        return backend.copy(backend.xp.broadcast_to(scalar, shape))
     dtype = backend.native_dtype(scalar.dtype)
     return backend.xp.full(shape, scalar.item(), dtype=dtype, device=backend.device)
 
@@ -44,7 +55,7 @@ def _iota(*, size: int, dtype: DType, backend: Backend) -> Value:
     return backend.xp.arange(size, dtype=backend.native_dtype(dtype), device=backend.device)
 
 
-fill = Creation(
+fill = _Fill(
     "fill", impl=_fill, shape=lambda x, *, shape, backend: Spec(shape, dtype_of(x)), batch=_never_batched
 )
 iota = Creation(

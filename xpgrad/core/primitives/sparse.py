@@ -81,6 +81,7 @@ def _batch_product(args: Sequence[Value], batched: Sequence[bool], count: int, *
 
 class _Product(Primitive):
     differentiable = True
+    linear_in = (0, 1)
 
     def jvp(
         self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params

@@ -76,6 +76,7 @@ class _Solve(Primitive):
     """Each mode makes one more solve, for `b` and the values together. Masks stop here."""
 
     differentiable = True
+    linear_in = (0,)
 
     def jvp(
         self, trace: Trace, args: Sequence[Value], tangents: Sequence[Any], params: Params

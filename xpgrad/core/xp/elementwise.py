@@ -83,7 +83,7 @@ def _unary(
         # A traced float needs no promotion, and is most of what eager derivatives see.
         if type(x) is Handle and isinstance(value := x._value, Tracer) and primitive is not None:
             trace, dtype = value.trace, value.dtype
-            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive:
+            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive and trace.direct:
                 return Handle(trace.unary(primitive, value))
         return box(operation.compute(x))
 

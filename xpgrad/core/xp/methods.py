@@ -97,7 +97,7 @@ def _operator(function: Any, *, reflected: bool = False) -> Method:
         # Floats of one dtype and one trace need no promotion, and are most of what eager derivatives see.
         if type(self) is Handle and isinstance(x := self._value, Tracer):
             trace, dtype, kind = x.trace, x.dtype, type(other)
-            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive:
+            if (dtype is FLOAT64 or dtype is FLOAT32) and trace.alive and trace.direct:
                 if kind is Handle:
                     y = other._value
                     if type(y) is type(x) and y.trace is trace and y.dtype is dtype:

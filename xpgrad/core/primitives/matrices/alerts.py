@@ -33,6 +33,7 @@ class Passing(Primitive):
 
     differentiable = True
     passes_masks = True
+    linear_in = (0,)
 
     def __init__(self, name: str, impl: Callable[..., Value]) -> None:
         super().__init__(name, impl=impl, shape=lambda x, *rest, **params: spec_of(x), batch=self._batch)
