@@ -236,3 +236,12 @@ def test_state_in_a_plain_attribute_raises_rather_than_standing_still():
     f(X)
     with pytest.raises(RuntimeError, match=r"nn\.Buffer"):
         f(X)
+
+
+def test_new_values_in_a_sparse_matrix_of_a_module_are_seen():
+    module = nn.Module()
+    module.matrix = xg.sparse.eye(2)
+    f = compiled(lambda m, x: m.matrix @ x)
+    assert_close(f(module, np.ones(2)), [1, 1])
+    module.matrix.data = module.matrix.data * 2
+    assert_close(f(module, np.ones(2)), [2, 2])

@@ -7,6 +7,7 @@ from collections import namedtuple
 import array_api_compat
 import numpy as np
 import pytest
+import scipy.sparse
 
 import xpgrad as xg
 from tests.helpers import assert_close, compiled, run_python
@@ -48,7 +49,14 @@ def test_batched_and_looped_handles_do_not_convert(convert):
 def test_a_handle_with_no_derivative_converts_read_only():
     def f(x, data):
         assert not np.asarray(data).flags.writeable
-        return xp.sum(x) * float(data[0]) * np.median(data) * float(xg.stop_gradient(x)[2])
+        return (
+            xp.sum(x)
+            * float(data[0])
+            * np.histogram2d(data, data, 1)[0].item()
+            / 3
+            * np.median(data)
+            * float(xg.stop_gradient(x)[2])
+        )
 
     assert_close(xg.grad(f)(X, X), [0.5] * 3)
 
@@ -124,8 +132,8 @@ def test_numpy_functions_and_methods(exact_engine):
 
 
 def test_a_numpy_function_with_no_rule_is_named():
-    with pytest.raises(ConversionError, match=r"numpy\.median.*custom_vjp"):
-        xg.grad(np.median)(X)
+    with pytest.raises(ConversionError, match=r"numpy\.histogram2d.*custom_vjp"):
+        xg.grad(lambda x: np.histogram2d(x, x)[0].sum())(X)
 
 
 def test_errors_point_at_the_users_line():
@@ -220,3 +228,23 @@ def test_exit_is_clean_while_a_daemon_thread_flattens_trees():
         print(running.wait())
     """
     assert run_python(code) == "True\n"
+
+
+def test_a_scalar_handle_is_a_key_as_its_number_is():
+    weights = {0: 2.0, 1: 3.0, 2: 5.0}
+    assert_close(xg.grad(lambda x: sum(weights[k] * x[k] for k in xp.arange(3)))(X), [2, 3, 5])
+    with pytest.raises(TypeError, match="cannot be a key"):
+        xg.grad(lambda x: weights[x])(X)
+
+
+def test_a_complex_handle_does_not_become_a_float():
+    with pytest.raises(TypeError, match="Use xp.real"):
+        xg.grad(lambda x, z: x * float(z))(1.0, np.array(1j))
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: xg.vjp(f, X), lambda f: xg.vmap(f)(X[None]), lambda f: xg.jit(f)(X)]
+)
+def test_a_scipy_matrix_times_a_handle_points_to_xg_sparse(transform):
+    with pytest.raises((ConversionError, xg.EagerFallbackWarning), match=r"xg\.sparse"):
+        transform(lambda x: scipy.sparse.eye_array(3).tocsr() @ x)

@@ -35,7 +35,7 @@ LinearSolver: TypeAlias = Callable[[Callable[[Values], Values], Values], Values]
 
 
 class _Equation(NamedTuple):
-    """`residual([*unknowns, *operands])` is 0. There are `count` unknowns, and as many residuals like them."""
+    """`residual([*unknowns, *operands])` is 0. There are `count` unknowns, and residuals like them."""
 
     residual: Callable[[Values], Values]
     count: int  # type: ignore[assignment]

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpgrad.ad import tape
-from xpgrad.ad.unit_directions import adjoint, columns_of, direction_count
+from xpgrad.ad import sweeps, tape
+from xpgrad.ad.unit_directions import UnitDirections, adjoint, direction_count
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
@@ -24,6 +24,7 @@ LinearMap: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
 # The largest matrix that is written out for a rule that cannot be seen into.
 _MOST_ENTRIES = 1 << 26
+_AT_ONCE = 256
 
 _JOINTLY_LINEAR = {ops.subtract, ops.negative, ops.imag, ops.conj, ops.where}
 _LINEAR_IN = {ops.multiply: (0, 1), ops.matmul: (0, 1), ops.divide: (0,)}
@@ -104,7 +105,9 @@ def _written_out(apply: LinearMap, like: Sequence[Value], refusal: Any, *, batch
     def on_floats(parts: Sequence[Any]) -> list[Value]:
         return [image for image in apply(spread(masks.filled(parts, floats))) if image is not None]
 
-    columns = columns_of(on_floats, floats, batches=batches)
+    if entries == 0:
+        return lambda weights: [None] * len(like)
+    columns = sweeps.sweep(sweeps.LinearMap(on_floats, floats, batches), UnitDirections(floats), _AT_ONCE)
     _require_matching(on_floats, floats, columns, refusal)
 
     def transposed(weights: Sequence[Any]) -> list[Any]:

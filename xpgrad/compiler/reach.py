@@ -20,6 +20,19 @@ from xpgrad.core.values import HOST_SCALARS, PYTHON_SCALARS
 _MOST_OBJECTS = 50_000
 _MOST_ITEMS = 10_000
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "xpgrad"}
+# Their objects may hold a user's numbers. Their globals hold no cell, and are slow to search.
+_NUMERICAL = {
+    "array_api_compat",
+    "array_api_strict",
+    "cupy",
+    "cupyx",
+    "dpctl",
+    "dpnp",
+    "jax",
+    "scipy",
+    "sklearn",
+    "torch",
+}
 # Code that uses one of these may read any attribute.
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 # Special methods run unnamed, but a traced function has no use for these.
@@ -76,6 +89,10 @@ def is_users(module: object) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES or module == "__main__"
 
 
+def _has_users_globals(module: object) -> bool:
+    return is_users(module) and str(module).partition(".")[0] not in _NUMERICAL
+
+
 def slot_names(kind: type) -> list[str]:
     members = [vars(base).items() for base in kind.__mro__ if is_users(base.__module__)]
     return [name for name, member in itertools.chain(*members) if type(member) is MemberDescriptorType]
@@ -125,7 +142,7 @@ class Reach:
                 continue
             if child is None and link.is_variable:
                 self.links.append(link)
-            elif type(child) not in ATOMS and not isinstance(child, np.ndarray):
+            elif type(child) not in ATOMS and not issubclass(type(child), np.ndarray):
                 self.links.append(link)
                 if id(child) not in self.found:
                     self.found[id(child)] = child
@@ -138,15 +155,17 @@ class Reach:
             self._names |= (names := _names_in(node.__code__))
             yield from ((_closed_over, position) for position in range(len(node.__closure__ or ())))
             yield from ((getattr, name) for name in ("__defaults__", "__kwdefaults__"))
-            if is_users(node.__globals__.get("__name__")):
-                self._reflects |= not names.isdisjoint(_REFLECTION)
+            self._reflects |= is_users(module := node.__globals__.get("__name__")) and bool(
+                names & _REFLECTION
+            )
+            if _has_users_globals(module):
                 yield from ((_global, name) for name in sorted(names))
         elif isinstance(node, (MethodType, functools.partial, property, staticmethod, classmethod)):
             yield from (
                 (getattr, name) for name in ("__self__", "__func__", "func", "args", "keywords", "fget")
             )
         elif isinstance(node, ModuleType):
-            if is_users(node.__name__):
+            if _has_users_globals(node.__name__):
                 self._unnamed.append((node, {name for name in vars(node) if not name.startswith("__")}))
         elif isinstance(node, type):
             if is_users(node.__module__) or issubclass(node, Stateful):

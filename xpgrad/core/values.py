@@ -108,8 +108,8 @@ class Trace:
             raise ConversionError(
                 f"Converting this handle to {target} would lose its derivative. For np.array, np.asarray or "
                 "a write into np.zeros, use `import xpgrad.numpy as np`, or xp.asarray and xp.zeros; for a "
-                "SciPy sparse matrix, xg.sparse. To drop the derivative use xg.stop_gradient; to wrap "
-                "outside code use xg.custom_vjp."
+                "SciPy sparse matrix, xg.sparse; for A.dot(x) with a plain A, A @ x. To drop the derivative "
+                "use xg.stop_gradient; to wrap outside code use xg.custom_vjp."
             )
         raise ConversionError(
             f"Inside {self.label} this handle stands for many values, so it cannot become {target}. "

@@ -11,7 +11,7 @@ import numpy as np
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.masks import Masked
-from xpgrad.core.rules import Binary, Elementwise, Unary, same
+from xpgrad.core.rules import Binary, Elementwise, Unary, same, with_batch_axis
 from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of, may_have_derivative
 from xpgrad.errors import ArgumentValueError, IndexingError
 
@@ -76,8 +76,9 @@ where: Elementwise = Elementwise(
 )
 stop_gradient = Unary("stop_gradient", None, impl=lambda backend, x: x, on_numpy=same)
 
-# `y`, with the derivatives of `x`: another way to compute the same numbers.
+# `y`, with the derivatives of `x`, which has its shape: another way to compute the same numbers.
 differentiated_as = Binary("differentiated_as", same, None, impl=lambda backend, x, y: backend.copy(y))
+differentiated_as.batch = lambda args, batched, size: differentiated_as(*with_batch_axis(args, batched, size))
 
 
 def out_of_range(index: int | None, size: int, where: str | None = None) -> IndexingError:
