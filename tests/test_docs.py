@@ -18,8 +18,42 @@ def test_examples_run_without_failing(page):
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("module", [xg, xg.random, nn, nn.functional, nn.optim, testing, xp, xp.linalg])
+MODULES = [
+    xg,
+    xg.linalg,
+    xg.random,
+    xg.sparse,
+    xg.special,
+    nn,
+    nn.functional,
+    nn.optim,
+    testing,
+    xp,
+    xp.fft,
+    xp.linalg,
+]
+
+
+@pytest.mark.parametrize("module", MODULES)
 def test_the_reference_lists_every_public_callable(module):
     names = [name for name in module.__all__ if callable(getattr(module, name)) and not name.startswith("__")]
     assert names
     assert [name for name in names if not re.search(rf"[`.]{name}[`(]", PAGES["reference.md"])] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_page_and_a_heading(page):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", PAGES[page], flags=re.S)
+    ):
+        target = (ROOT if page == "README.md" else ROOT / "docs") / (path or page)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page for page in PAGES if page != "README.md" and f"(docs/{page})" not in PAGES["README.md"]
+    ] == []

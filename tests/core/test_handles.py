@@ -238,7 +238,7 @@ def test_a_scalar_handle_is_a_key_as_its_number_is():
 
 
 def test_a_complex_handle_does_not_become_a_float():
-    with pytest.raises(TypeError, match="Use xp.real"):
+    with pytest.raises(TypeError, match=r"Use xp\.real"):
         xg.grad(lambda x, z: x * float(z))(1.0, np.array(1j))
 
 
