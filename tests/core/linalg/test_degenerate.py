@@ -1,5 +1,7 @@
 """Derivatives at singular matrices and repeated eigenvalues."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.core.linalg.references import (
     SECOND,
     THIRD,
     assert_derivatives,
+    by_engines,
     dagger,
     eigenspace,
     random,
@@ -220,3 +223,35 @@ def test_slogdet_of_a_singular_matrix_spoils_nothing_else(exact_engine, backend)
     assert_close(xg.grad(kept, engine=exact_engine)(a), [np.diag([0.5, 0.25]), np.zeros((2, 2))])
     whole = xg.grad(lambda a: xp.linalg.slogdet(a)[1], engine=exact_engine)
     assert_close(whole(a[1, ...]), np.full((2, 2), np.nan))
+
+
+@may_warn
+@pytest.mark.parametrize(
+    "f",
+    [
+        det,
+        eigenspace,
+        lambda xp, a: weighed(xp, xp.linalg.pinv(a, rtol=1e-9)),
+        lambda xp, a: weighed(xp, xg.linalg.expmh(a)),
+        lambda xp, a: weighed(xp, xg.linalg.expm(a)),
+    ],
+    ids=["det", "eigh", "pinv", "expmh", "expm"],
+)
+def test_second_derivatives_of_a_batch(f):
+    stack = np.stack([with_eigenvalues(w) for w in ([0, 0, 1, 3], [1, 1, 1, 2], [1, 2, 3, 4], [0, 2, 2, 5])])
+    directions = list(random((2, 4, 4)))
+    for engines in SECOND[1:3]:
+        second = functools.partial(by_engines, f, engines, directions=directions)
+        assert_close(xg.vmap(second)(stack), [second(a) for a in stack], atol=1e-10)
+    looped = functools.partial(by_engines, in_scan(f), SECOND[0])
+    found = compiled(xg.vmap(looped, (0, None)))(stack, directions)
+    assert_close(found, [by_engines(f, SECOND[0], a, directions) for a in stack], atol=1e-10)
+
+
+@may_warn
+def test_the_columns_of_qr_before_a_dependent_one():
+    def f(xp, a):
+        q, r = xp.linalg.qr(a)
+        return weighed(xp, q[:, :1]) + weighed(xp, r[:1])
+
+    assert_derivatives(f, np.outer([2.0, 1, 2, 1], [1, 2, -1]), FIRST + SECOND)

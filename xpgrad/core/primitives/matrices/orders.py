@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from xpgrad.core import primitives as ops
 from xpgrad.core.frames import current_frame
+from xpgrad.core.rules import Unary, same
 from xpgrad.core.staging import Staging
 from xpgrad.core.values import Tracer, Value
 
@@ -26,6 +27,12 @@ def orders_wanted(x: Value) -> int:
     return count + (0 if frame is None else frame.derivatives)
 
 
-def vanishing(x: Value) -> Value:
-    """Zero, with the derivatives of `x`."""
-    return ops.differentiated_as(x, ops.zeros_like(x))
+class _Vanishing(Unary):
+    def __call__(self, x: Value) -> Value:
+        # Compiled code need not work `x` out.
+        is_final = isinstance(x, Tracer) and x.trace.outermost
+        return ops.zeros_like(x) if is_final else super().__call__(x)
+
+
+# Zero, with the derivatives of its operand.
+vanishing: Unary = _Vanishing("vanishing", same, impl=lambda backend, x: backend.xp.zeros_like(x))
