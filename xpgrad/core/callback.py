@@ -55,7 +55,8 @@ class _Callback(Primitive):
     def jvp(self, *_: Any) -> Any:
         raise CallbackHasNoDerivative
 
-    vjp = jvp
+    def vjp(self, *_: Any) -> Any:
+        raise CallbackHasNoDerivative
 
 
 def _batch(

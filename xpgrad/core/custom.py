@@ -68,7 +68,7 @@ class _Template:
 
     def tangents(self, values: Sequence[Value]) -> Any:
         """The tree of their tangents. That of a Python number is 0, and that of any other leaf None."""
-        leaves = [type(leaf)(0) if isinstance(leaf, (int, float, complex)) else None for leaf in self.others]
+        leaves: list[Any] = [0.0 if isinstance(x, (int, float, complex)) else None for x in self.others]
         for number, value in zip(self.positions, values, strict=True):
             leaves[number] = weak(value) if number in self.numbers else Handle(value)
         return self.structure.unflatten(leaves)

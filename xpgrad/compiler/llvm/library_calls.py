@@ -32,10 +32,12 @@ def take_failure() -> BaseException:
     return error
 
 
-@_CALLBACK
-def poll(slots: Any, _operands: int, _chunk: int) -> None:
+def _poll(slots: Any, _operands: int, _chunk: int) -> None:
     """Lets Python handle signals."""
     slots[STATUS] = 0
+
+
+poll = _CALLBACK(_poll)
 
 
 class _Window:

@@ -153,6 +153,11 @@ def _batch_put(primitive: Primitive, args: Sequence[Value], batched: Sequence[bo
     return primitive(*with_batch_axis(args[:2], batched[:2], size), *args[2:])
 
 
+def _put_add(backend: Backend, x: Value, extra: Value, *coordinates: Value) -> None:
+    key: Any = ..., *coordinates
+    np.add.at(x, key, extra)
+
+
 pick: Reader = Reader(
     "pick",
     impl=lambda backend, x, *coordinates: x[..., *coordinates],
@@ -168,7 +173,7 @@ put = Update(
 )
 put_add: Update = Update(
     "put_add",
-    change=lambda backend, x, extra, *coordinates: np.add.at(x, (..., *coordinates), extra),
+    change=_put_add,
     reader=pick,
     replaces=False,
     batch=_batch_put,
