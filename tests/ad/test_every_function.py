@@ -1,6 +1,5 @@
 """Every public function against NumPy: values, derivatives, batching and compilation."""
 
-import copy
 import enum
 import importlib
 import inspect
@@ -10,8 +9,6 @@ import pkgutil
 import array_api_strict
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import xpgrad as xg
 from tests.ad.cases import (
@@ -34,12 +31,12 @@ from tests.ad.checks import (
     numeric_jvp,
     parts,
 )
+from tests.ad.problems import SLOWDOWN, Problem, double, examples, floats, precision, run, single
 from tests.helpers import compiled
 from xpgrad import xp
 from xpgrad.core import primitives
 from xpgrad.core.primitive import PRIMITIVES
 
-SLOWDOWN = {"numpy": 1, "strict": 3}
 ENGINES = ("tape", "forward", "finite_diff")
 # These take or give no array data; tests/core/test_ops.py has them.
 INSPECTION = {
@@ -66,83 +63,6 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
     **dict.fromkeys(["sparse_factorise", "sparse_solve"], "tests/sparse"),
 }
-
-
-def floats(name):
-    return name[0] in "fc"
-
-
-def double(name):
-    return name in ("float64", "complex128")
-
-
-def single(name):
-    return name in ("float32", "complex64")
-
-
-def examples(backend, check, share):
-    """`check(draw)` on as many examples as the backend's speed allows. The first needs no Hypothesis."""
-    count = round(settings().max_examples * share / SLOWDOWN.get(backend, 6))
-    if count <= 1:
-        check(None)
-        return
-
-    @settings(max_examples=count)
-    @given(st.data())
-    def drawn(data):
-        check(data.draw)
-
-    drawn()
-
-
-def precision(*arrays):
-    return 1e-5 if is_single(*arrays) else 1e-12
-
-
-def run(name, f, *arrays):
-    if name in ONLY_ON_HANDLES:
-        return xg.vjp(lambda: f(xp, *map(xp.asarray, arrays)))[0]
-    return f(xp, *arrays)
-
-
-class Problem:
-    """A case as a function of its floating-point arrays alone, giving its floating-point results."""
-
-    def __init__(self, draw, name, backend, dtypes=floats):
-        self.f, self.arrays, source = draw_case(draw, name, dtypes)
-        self.moved = xg.to(self.arrays, backend)
-        self.point = list(filter(is_inexact, self.arrays))
-        results = parts(self.f(REFERENCE, *self.arrays))
-        self.kept = list(map(is_inexact, results))
-        self.outputs = list(filter(is_inexact, results))
-        self.direction = [source.array(x.shape, dtype=x.dtype) for x in self.point]
-        self.weights = [source.array(np.shape(y), dtype=y.dtype) for y in self.outputs]
-        self.moved_weights = xg.to(self.weights, backend)
-        self.single = is_single(*self.point, *self.outputs)
-
-    def on(self, backend):
-        other = copy.copy(self)
-        other.moved, other.moved_weights = xg.to((self.arrays, self.weights), backend)
-        return other
-
-    def _on_floats(self, namespace, arrays):
-        # A closure that does not hold `self`, through which `jit` would search every case.
-        f, floating, kept = self.f, list(map(is_inexact, self.arrays)), self.kept
-
-        def function(*point):
-            point = iter(point)
-            inputs = [next(point) if flag else namespace.asarray(x) for x, flag in zip(arrays, floating)]
-            return list(itertools.compress(parts(f(namespace, *inputs)), kept))
-
-        return function
-
-    @property
-    def function(self):
-        return self._on_floats(xp, self.moved)
-
-    @property
-    def reference(self):
-        return self._on_floats(REFERENCE, self.arrays)
 
 
 def like(values, models):
@@ -197,14 +117,14 @@ def test_operands_may_be_reversed_views(name, backend):
         views = [xp.flip(xg.to(np.array(np.flip(x)), backend)) for x in arrays]
         assert_matches(f(xp, *views), expected, precision(*arrays, *parts(expected)), backend)
 
-    examples(backend, check, share=0.2)
+    examples(backend, check, share=0.6)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_all_engines_agree_with_differences_of_numpy(name, backend):
     # Second derivatives are checked in double precision, and `finite_diff` needs only values of a backend.
     options = ENGINES if backend == "numpy" else ENGINES[:2], floats if backend in SLOWDOWN else single
-    examples(backend, lambda draw: check_derivatives(draw, name, backend, *options), share=0.45)
+    examples(backend, lambda draw: check_derivatives(draw, name, backend, *options), share=0.6)
 
 
 def check_second_order(p, backend):
@@ -235,8 +155,10 @@ def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
         assert any(np.any(part) for part in curvature) == (
             name not in {*PIECEWISE_CONSTANT.split(), *ZERO_ON_REALS}
         )
-    if "c" in CASES[name][0] and (backend in ("numpy", "strict") or name in ZERO_ON_REALS):
-        check_second_order(Problem(None, name, backend, lambda dtype: dtype == "complex128"), backend)
+    if "c" in CASES[name][0]:
+        p = Problem(None, name, backend, lambda dtype: dtype == "complex128")
+        curvature = check_second_order(p, backend)
+        assert name not in ZERO_ON_REALS or np.any(curvature)
     if backend == "numpy":
         examples(backend, lambda draw: check_second_order(Problem(draw, name, backend, double), backend), 0.2)
 
@@ -262,7 +184,7 @@ def check_batching(draw, name, backend):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | SHAPED_BY_DATA])
 def test_vmap_is_a_python_loop(name, backend):
-    examples(backend, lambda draw: check_batching(draw, name, backend), share=0.35)
+    examples(backend, lambda draw: check_batching(draw, name, backend), share=0.6)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -274,7 +196,7 @@ def test_jit_changes_no_value(name, backend):
             found = compiled(lambda *xs: f(xp, *xs))(*xg.to(arrays, backend))
         assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
 
-    examples(backend, check, share=0.2)
+    examples(backend, check, share=0.3)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -289,7 +211,7 @@ def test_jit_changes_no_derivative(name):
         inputs = p.point, p.direction, p.weights
         assert_matches(compiled(both)(*inputs), both(*inputs), 1e-4 if p.single else 1e-11)
 
-    examples("numpy", check, share=0.05)
+    examples("numpy", check, share=0.2)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -299,7 +221,7 @@ def test_results_stay_on_their_device_and_in_single_precision(name, device):
         check_values(draw, name, device, single)
         check_derivatives(draw, name, device, ("tape", "forward"), single)
 
-    examples("strict", check, share=0.2)
+    examples("strict", check, share=0.3)
 
 
 def test_the_standard_has_this_many_names():
