@@ -249,9 +249,9 @@ def test_second_derivatives_of_a_batch(f):
 
 
 @may_warn
-def test_the_columns_of_qr_before_a_dependent_one():
+def test_first_derivatives_of_qr_before_a_dependent_column():
     def f(xp, a):
         q, r = xp.linalg.qr(a)
         return weighed(xp, q[:, :1]) + weighed(xp, r[:1])
 
-    assert_derivatives(f, np.outer([2.0, 1, 2, 1], [1, 2, -1]), FIRST + SECOND)
+    assert_derivatives(f, np.outer([2.0, 1, 2, 1], [1, 2, -1]), FIRST)

@@ -36,7 +36,8 @@ from xpgrad.core.values import Spec, Value, dtype_of, placement
 
 _DEPENDENT = (
     "A leading column of the matrix given to qr depends on those before it, so the factors have no "
-    "derivative from there on. Use pinv, xg.linalg.lstsq or svd, which have one at constant rank."
+    "derivative from there on, and second derivatives of earlier columns may be wrong too. Factorise the "
+    "independent columns alone, or use pinv, xg.linalg.lstsq or svd."
 )
 
 
