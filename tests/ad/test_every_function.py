@@ -33,8 +33,7 @@ from tests.ad.checks import (
 )
 from tests.ad.problems import SLOWDOWN, Problem, double, examples, floats, precision, run, single
 from tests.helpers import compiled
-from xpgrad import xp
-from xpgrad.core import primitives
+from xpgrad import ad, core, xp
 from xpgrad.core.primitive import PRIMITIVES
 
 ENGINES = ("tape", "forward", "finite_diff")
@@ -57,6 +56,8 @@ ZERO_ON_REALS = {"imag", "sign"}
 # Primitives that no function with a case is made of, and where their tests are.
 TESTED_ELSEWHERE = {
     "scan": "tests/core/test_scan.py",
+    "most": "tests/core/test_control_flow.py",
+    "callback": "tests/core/test_callback.py",
     "custom_call": "tests/core/test_custom.py",
     "convolution": "tests/numpy",
     **dict.fromkeys(["norm_root", "watch"], "tests/core/linalg"),
@@ -261,8 +262,9 @@ def test_every_public_function_has_a_case():
 
 def test_every_primitive_is_reached_by_a_case(monkeypatch):
     reached = set()
-    for module in pkgutil.iter_modules(primitives.__path__):
-        importlib.import_module(f"{primitives.__name__}.{module.name}")
+    for package in (core, ad):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
 
     def noting(name, rule):
         return lambda *args, **params: (reached.add(name), rule(*args, **params))[1]

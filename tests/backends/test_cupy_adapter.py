@@ -1,5 +1,6 @@
 """The CuPy adapter's own logic, on a stand-in made of NumPy. This is no evidence about any GPU."""
 
+import contextlib
 import importlib.util
 import sys
 from types import SimpleNamespace
@@ -35,6 +36,7 @@ def adapter(monkeypatch):
     )
     vars(stand_in).update(zeros=np.zeros, arange=np.arange, uint64=np.uint64)
     monkeypatch.setitem(sys.modules, "cupy", stand_in)
+    monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace())
     source = importlib.util.find_spec("xpgrad.backends.cupy_adapter").origin
     spec = importlib.util.spec_from_file_location("adapter_on_a_stand_in", source)
     module = importlib.util.module_from_spec(spec)
@@ -53,6 +55,19 @@ def test_scatter_add_uses_only_atomic_dtypes(adapter, dtype):
 def test_last_writer(adapter):
     backend = adapter.CuPyBackend("cupy", np, SimpleNamespace(id=0))
     assert backend.last_writer(np.array([2, 0, 2]), 4).tolist() == [1, -1, 2, -1]
+
+
+def test_operations_run_with_factorisation_errors_on(adapter):
+    active = []
+
+    @contextlib.contextmanager
+    def errstate(**options):
+        active.append(options)
+        yield
+        active.pop()
+
+    adapter.cupyx.errstate, adapter.cupy.cuda.Device = errstate, contextlib.nullcontext
+    assert adapter.CuPyBackend("cupy", np, SimpleNamespace(id=0)).run(active.copy) == [{"linalg": "raise"}]
 
 
 def test_no_driver_is_explained(adapter):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import cupy
+import cupyx  # type: ignore[import-not-found]
 import numpy as np
 
 from xpgrad.backends.base import Array, Backend, DType
@@ -39,7 +40,8 @@ class CuPyBackend(DeviceBackend):
     def run(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         self._refuse_forked_child()
         # A new object each time: a `Device` remembers what to restore, so threads cannot share one.
-        with cupy.cuda.Device(self.device.id):
+        # By default CuPy ignores a failed factorisation, and returns whatever cuSOLVER left behind.
+        with cupy.cuda.Device(self.device.id), cupyx.errstate(linalg="raise"):
             return function(*args, **options)
 
     def synchronize(self) -> None:

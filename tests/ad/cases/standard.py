@@ -176,6 +176,7 @@ def _(s, call):
         x = xp.asarray(x, copy=True)
         x[1:, 0] = x[:-1, -1]
         x[ids, :] = new
+        x[ids[:1], :] *= x[0, 0]
         return x
 
     x, ids = s.array((3, s.size(1))), s.indices((s.size(),), 3)
