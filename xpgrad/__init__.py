@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from xpgrad.core.extras.einsum import einsum
     from xpgrad.core.extras.segments import segment_max, segment_mean, segment_sum
     from xpgrad.core.scan import scan, while_loop
+    from xpgrad.jacobians import hessian, hvp, jacobian
     from xpgrad.testing import check_grads
 
 __version__ = "0.1.0"
@@ -49,6 +50,9 @@ __all__ = [
     "einsum",
     "get_backend",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jit",
     "jvp",
     "linalg",
@@ -86,6 +90,7 @@ _LAZY = {
     **dict.fromkeys(["Engine", "register_engine"], "ad.engine"),
     **dict.fromkeys(["grad", "jvp", "value_and_grad", "vjp"], "ad.operators"),
     **dict.fromkeys(["segment_max", "segment_mean", "segment_sum"], "core.extras.segments"),
+    **dict.fromkeys(["hessian", "hvp", "jacobian"], "jacobians"),
     "einsum": "core.extras.einsum",
     **dict.fromkeys(["checkpoint", "cond"], "core.branches"),
     **dict.fromkeys(["scan", "while_loop"], "core.scan"),

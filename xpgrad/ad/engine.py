@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 
 Arrays: TypeAlias = tuple[Any, ...]
 FlatFunction: TypeAlias = Callable[..., Arrays]
@@ -21,8 +21,8 @@ class Engine(Protocol):
 
     It works on tuples of floating-point handles with `xp`, and may call `f(*arrays)` any number of
     times: each call starts from the same state and random numbers. Two optional attributes, False by
-    default, say that its results can be differentiated again (`nests`) and that `jvp` takes tangents
-    batched by `vmap`, so that many directions cost one call (`batches`).
+    default, say that its results can be differentiated again (`nests`) and that `jvp` and pullbacks take
+    tangents batched by `vmap`, so that many directions cost one call (`batches`).
     """
 
     name: str
@@ -30,6 +30,18 @@ class Engine(Protocol):
 
 _engines: dict[str, Engine] = {}
 BUILT_IN = ("tape", "forward", "finite_diff")
+
+
+def nests(engine: Engine) -> bool:
+    return bool(getattr(engine, "nests", False))
+
+
+def cannot_nest(engine: Engine) -> UnsupportedError:
+    return UnsupportedError(
+        f"The engine {getattr(engine, 'name', type(engine).__name__)!r} is used inside another derivative, "
+        "which cannot see into it. Use 'tape' or 'forward' for the inner one, as in "
+        "hessian(f, engine=(outer, 'tape')). An engine written with xp alone may set nests = True."
+    )
 
 
 def _entry_points() -> dict[str, Any]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xpgrad.ad.engine import Arrays
+from xpgrad.ad.engine import Arrays, Engine, cannot_nest, nests
 from xpgrad.ad.engines import handles, values_of
+from xpgrad.backends.base import Backend
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, Results, argument_value, backend_among, map_arrays
@@ -39,6 +40,15 @@ from xpgrad.errors import ArgumentTypeError, StructureError
 
 def _is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, (ArrayLike, int, float, complex)) or is_array(leaf)
+
+
+def derivative_frame(engine: Engine | None, backend: Backend | None = None) -> Frame:
+    """A frame that counts one more derivative. The enclosing ones would take an opaque engine's for 0."""
+    frame = Frame(backend)
+    if frame.derivatives and engine is not None and not nests(engine):
+        raise cannot_nest(engine)
+    frame.derivatives += 1
+    return frame
 
 
 class FlatCall:
@@ -88,11 +98,9 @@ class FlatCall:
             return place_number(value, self.backend or ambient_backend())
         return value
 
-    def frame(self) -> Frame:
+    def frame(self, engine: Engine | None = None) -> Frame:
         """The frame for an engine to run in."""
-        frame = Frame(self.backend)
-        frame.derivatives += 1
-        return frame
+        return derivative_frame(engine, self.backend)
 
     def snapshot(self, frame: Frame) -> None:
         """Copy the plain arrays among the primals, for a derivative that is taken after the call returns."""
@@ -100,10 +108,10 @@ class FlatCall:
             if frame.parent is None and is_plain_array(slot.source):
                 self.primals[number] = snapshot(self.primals[number], frame)
 
-    def __call__(self, *arrays: Any) -> Arrays:
+    def __call__(self, *arrays: Any, boxing: Callable[..., Arguments] = Arguments) -> Arrays:
         values = values_of(arrays)
         with Frame() as frame:
-            arguments = Arguments(frame, borrow=self.borrow)
+            arguments = boxing(frame, borrow=self.borrow)
             entries = []
             for slot, value in zip(self.parameters.slots, values, strict=True):
                 if isinstance(slot.source, Cell):

@@ -20,7 +20,7 @@ from xpgrad.core.values import dtype_of, placement, spec_of
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
 
-def _require_scalar_loss(result: Any) -> None:
+def require_scalar_loss(result: Any) -> None:
     leaves, structure = trees.flatten(result)
     if not structure.is_leaf():
         found = "None" if result is None else f"a {type(result).__name__}"
@@ -32,7 +32,7 @@ def _require_scalar_loss(result: Any) -> None:
     if spec.shape:
         raise ShapeError(
             f"grad needs a function that returns a scalar, but the result has shape {spec.shape}. "
-            "Reduce it with xp.sum or xp.mean, or use xg.vjp or xg.jvp."
+            "Reduce it with xp.sum or xp.mean, or use xg.jacobian, xg.vjp or xg.jvp."
         )
     if spec.dtype.kind != "f":
         raise ArgumentTypeError(
@@ -70,9 +70,9 @@ def value_and_grad(
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         call = FlatCall(
-            f, args, kwargs, positions(argnums, len(args)), has_aux=has_aux, check=_require_scalar_loss
+            f, args, kwargs, positions(argnums, len(args)), has_aux=has_aux, check=require_scalar_loss
         )
-        with call.frame():
+        with call.frame(chosen):
             outputs, pullback = completion.vjp(chosen, call, handles(call.primals), once=True)
             call.ensure_evaluated()
             (loss,) = values_of(outputs)
@@ -119,7 +119,7 @@ def jvp(
             "jvp takes a tuple of primals and a tuple of tangents: xg.jvp(f, (x,), (t,))."
         )
     call = FlatCall(f, tuple(primals), {}, range(len(primals)))
-    with call.frame():
+    with call.frame(chosen):
         given = call.parameters.gather(tangents, "The tangents")
         directions = [matching(t, x, "A tangent") for t, x in zip(given, call.primals)]
         outputs, pushed = completion.jvp(chosen, call, handles(call.primals), handles(directions))
@@ -138,7 +138,7 @@ def vjp(
     """`f(*primals)`, and a function from a cotangent of it to a tuple with one gradient per primal."""
     chosen = resolve_engine("tape" if engine is None else engine)
     call = FlatCall(f, primals, {}, range(len(primals)), borrow=False)
-    with call.frame() as frame:
+    with call.frame(chosen) as frame:
         call.snapshot(frame)
         outputs, flat_pullback = completion.vjp(chosen, call, handles(call.primals), once=False)
         call.ensure_evaluated()

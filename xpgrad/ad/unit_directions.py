@@ -1,71 +1,59 @@
-"""A linear map between tuples of arrays, written out on unit directions so that it can be transposed.
+"""Directions made of ones, and the transpose of a linear map that was written out on all of them.
 
-Directions are numbered through the arrays in order. A complex array has its real ones, then its
+Unit directions are numbered through the arrays in order. A complex array has its real ones, then its
 imaginary ones.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from xpgrad.core import primitives as ops
-from xpgrad.core.batching import Batched, Batching
 from xpgrad.core.masks import Masked
 from xpgrad.core.values import Value, dtype_of, placement
-
-# Directions that share one batched call: at most this many, and this many tangent elements in all.
-_MOST_DIRECTIONS = 256
-_MOST_ELEMENTS = 1 << 22
 
 
 def direction_count(like: Value) -> int:
     return math.prod(like.shape) * (2 if dtype_of(like).kind == "c" else 1)
 
 
-def _unit(like: Value, number: Value) -> Masked:
-    """The direction `number` of `like`; zero if it has no such direction."""
-    size, dtype = math.prod(like.shape), dtype_of(like)
-    positions = ops.reshaped(ops.arange(size, placement(like)), like.shape)
-    number = ops.convert(number, dtype_of(positions))
-    live = ops.equal(positions, number)
+def ones_at(numbers: Value, number: Value, like: Value, imaginary_after: int) -> Masked:
+    """A tangent of `like`: 1 where `numbers` is `number`, and i where it is `imaginary_after` less."""
+    dtype, number = dtype_of(like), ops.convert(number, dtype_of(numbers))
+    live = ops.equal(numbers, number)
     unit = ops.convert(live, dtype)
     if dtype.kind == "c":
-        imaginary = ops.equal(ops.add(positions, size), number)
+        imaginary = ops.equal(ops.add(numbers, imaginary_after), number)
         unit = ops.where(imaginary, dtype.type(1j), unit)
         live = ops.logical_or(live, imaginary)
-    # The zeros of a unit direction are not computed ones: they must not turn an infinite slope into NaN.
+    # The zeros of a direction are not computed ones: they must not turn an infinite slope into NaN.
     return Masked(unit, live, True)
 
 
-def columns_of(
-    apply: Callable[[list[Any]], Sequence[Value]], domain: Sequence[Value], *, batches: bool
-) -> list[Value]:
-    """For each result of `apply`, its values on all the directions of `domain`, stacked.
+class UnitDirections:
+    """One direction for each real number in `domain`. `spans` has those of each array."""
 
-    For each array of `domain`, `apply` gets a `Masked` tangent, or None if that is all zero.
-    """
-    counts = list(map(direction_count, domain))
-    total = sum(counts)
-    if not total:
-        return []
-    backend = placement(domain[0])
-    chunk = max(1, min(_MOST_DIRECTIONS, _MOST_ELEMENTS // total)) if batches else 1
-    blocks = []
-    for first in range(0, total, chunk):
-        trace = Batching(min(chunk, total - first), backend)
-        offsets = Batched(trace, ops.arange(trace.size, backend)) if batches else np.int64(0)
-        directions, start = [], 0
-        for like, count in zip(domain, counts):
-            moves = start < first + trace.size and first < start + count
-            directions.append(_unit(like, ops.add(offsets, first - start)) if moves else None)
-            start += count
-        blocks.append(list(map(trace.stacked, apply(directions))))
-        trace.alive = False
-    return [ops.concat(*parts, axis=0) for parts in zip(*blocks)]
+    def __init__(self, domain: Sequence[Value]) -> None:
+        self.domain = domain
+        ends = list(itertools.accumulate(map(direction_count, domain), initial=0))
+        self.spans = list(itertools.starmap(range, itertools.pairwise(ends)))
+        self.count = ends[-1]
+
+    def __call__(self, number: Value, among: range) -> list[Any]:
+        directions: list[Any] = []
+        for like, span in zip(self.domain, self.spans):
+            size, backend = math.prod(like.shape), placement(like)
+            if max(span.start, among.start) >= min(span.stop, among.stop):
+                directions.append(None)
+            elif self.count == 1:
+                directions.append(ops.spread(dtype_of(like).type(1), tuple(like.shape), backend))
+            else:
+                positions = ops.reshaped(ops.arange(size, backend), like.shape)
+                directions.append(ones_at(positions, ops.subtract(number, span.start), like, size))
+        return directions
 
 
 def adjoint(columns: Sequence[Value], domain: Sequence[Value], weights: Sequence[Value]) -> list[Value]:

@@ -1,0 +1,1 @@
+"""Finding where a Jacobian has entries, and computing those alone."""

@@ -1,0 +1,124 @@
+"""The pattern of a function's Jacobian on the path that it takes now, found once for each such path.
+
+Each call records the program again, which costs about one pass. A kept pattern is used only if the program
+is the same, and so is every constant that was read to find it. So none can be stale.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpgrad.ad.finite_diff import FiniteDiffEngine
+from xpgrad.core.graph import Atom, Graph, Var
+from xpgrad.core.values import Value, is_inexact
+from xpgrad.errors import ConversionError, UnsupportedError
+from xpgrad.jacobians.modes import Modes
+from xpgrad.jacobians.sparsity import propagation
+from xpgrad.jacobians.sparsity.constants import on_host
+from xpgrad.jacobians.sparsity.patterns import pattern_from, united
+from xpgrad.jacobians.sparsity.recording import Boxable, Kind, Program, record
+from xpgrad.sparse.pattern import Pattern
+
+# The newest pattern is kept whatever its size.
+_MOST_PATTERNS, _MOST_ENTRIES = 16, 1 << 24
+_PLAIN_PARAMS = (bool, int, str, tuple, range, type(None))
+
+
+class _Found(NamedTuple):
+    signature: Hashable
+    reads: dict[tuple[int, bool], Any]
+    pattern: Pattern
+
+
+_kept: list[_Found] = []
+_lock = threading.Lock()
+
+
+def _signature(graph: Graph) -> Hashable:
+    """All that the rules see of a graph. Floats and Python functions are not among it."""
+    numbers = {var: number for number, var in enumerate(graph.inputs)}
+
+    def names(atoms: Sequence[Atom]) -> Hashable:
+        return tuple(
+            (numbers.get(a), a.shape, a.dtype)
+            if type(a) is Var
+            else None
+            if is_inexact(a)
+            else (a.item(), a.dtype)
+            for a in atoms
+        )
+
+    lines = []
+    for node in graph.nodes:
+        params = [
+            (name, _signature(value) if type(value) is Graph else value)
+            for name, value in node.params.items()
+            if type(value) is Graph or type(value) in _PLAIN_PARAMS
+        ]
+        inputs = names(node.inputs)
+        numbers.update({var: len(numbers) + k for k, var in enumerate(node.outputs)})
+        lines.append((node.primitive.name, inputs, tuple(params), names(node.outputs)))
+    return names(graph.inputs), tuple(lines), names(graph.outputs)
+
+
+def _keep(found: _Found) -> None:
+    with _lock:
+        _kept[:] = [found, *(other for other in _kept if other is not found)][:_MOST_PATTERNS]
+        while len(_kept) > 1 and sum(other.pattern.count for other in _kept) > _MOST_ENTRIES:
+            _kept.pop()
+
+
+def _pattern(program: Program, kind: Kind) -> Pattern:
+    signature = kind, len(program.constants), program.results, _signature(program.graph)
+    reads: dict[tuple[int, bool], Any] = {}
+
+    def constant(number: int, guard: bool) -> Any:
+        if (number, guard) not in reads:
+            reads[number, guard] = on_host(program.constants[number], guard=guard)
+        return reads[number, guard]
+
+    def is_as_before(read: tuple[int, bool], before: Any) -> bool:
+        now = constant(*read)
+        return now is before if now is None or before is None else np.array_equal(now, before)
+
+    for found in list(_kept):
+        if found.signature == signature and all(is_as_before(*entry) for entry in found.reads.items()):
+            break
+    else:
+        graph = program.graph
+        ends = graph.outputs[: program.results], graph.inputs[len(program.constants) :]
+        height, width = (sum(math.prod(x.shape) for x in end) for end in ends)
+        rows, cols = propagation.entries(program, constant)
+        if kind is Kind.PULLBACK:
+            found = _Found(signature, reads, pattern_from((width, height), cols, rows))
+        else:
+            found = _Found(signature, reads, Pattern((height, width), rows, cols, is_sorted=True))
+    _keep(found)
+    return found.pattern
+
+
+def _by_rules(boxable: Boxable, primals: Sequence[Value]) -> Pattern:
+    try:
+        program, kind = record(boxable, primals, Kind.PUSHFORWARD), Kind.PUSHFORWARD
+    except UnsupportedError:
+        program, kind = record(boxable, primals, Kind.PULLBACK), Kind.PULLBACK
+    return _pattern(program, kind)
+
+
+def detect(boxable: Boxable, primals: Sequence[Value], modes: Modes) -> Pattern:
+    """A row for each element of the results, and a column for each of `primals`."""
+    if modes.follow_rules:
+        return _by_rules(boxable, primals)
+    by_values = _pattern(record(boxable, primals, Kind.VALUES), Kind.VALUES)
+    if type(modes.forward) is FiniteDiffEngine:
+        return by_values
+    # Another's engine may go by custom rules or by values.
+    try:
+        return united(by_values, _by_rules(boxable, primals))
+    except (UnsupportedError, ConversionError):
+        return by_values
