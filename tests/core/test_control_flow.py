@@ -117,6 +117,14 @@ def test_while_loop_fills_a_buffer_and_writes_cells(wrap, backend):
     assert_close(calls.value, 3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_other_branch_may_fail_on_plain_values():
+    table = np.array([1.0, -2.0])
+    assert [xg.cond(k < 1, lambda k=k: np.sqrt(table[k]), lambda: 0.0) for k in range(3)] == [1, 0, 0]
+    with pytest.raises(IndexError):
+        xg.cond(True, lambda: table[2], lambda: 0.0)
+
+
 def test_python_numbers_stay_numbers():
     assert xg.while_loop(lambda n: n < 100, lambda n: n * 3, 1) == 243
     assert type(found := xg.cond(False, lambda: 1, lambda: 2.5)) is float and found == 2.5

@@ -152,3 +152,12 @@ def test_host_code_too_large_to_write_out_is_refused_at_once():
 def test_a_bad_rule_is_explained(f, message, exact_engine):
     with pytest.raises(xg.XpgradError, match=message):
         xg.grad(lambda x: xp.sum(f(x)), engine=exact_engine)(X)
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+@pytest.mark.parametrize(
+    "around", [xg.checkpoint, lambda f: lambda z: xg.cond(z[0] != 0, f, lambda z: z[1:], z)]
+)
+def test_a_rule_of_plain_numpy_works_in_an_eager_branch_or_checkpoint(kind, around, exact_engine):
+    f = host_code(lambda f, *args: xp.asarray(f(*map(np.asarray, args))))[kind]
+    assert_close(xg.grad(loss_of(around(f)), engine=exact_engine)(Z[0]), EXPECTED[0])

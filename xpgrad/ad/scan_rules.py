@@ -14,8 +14,9 @@ from xpgrad.ad.tangent_loop import scan_tangents, tangents_if
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Graph, Var
-from xpgrad.core.loop import Loop, scan
+from xpgrad.core.loop import Loop, is_decided, scan
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Pullback
+from xpgrad.core.scratch import is_staging
 from xpgrad.core.staging import lifted, var_like
 from xpgrad.core.values import Trace, Tracer, Value, is_inexact
 
@@ -35,6 +36,8 @@ def _jvp(
     loop = Loop(**params)
     invariants, init, xs = loop.split(args)
     d_invariants, d_init, d_xs = loop.split(tangents)
+    if loop.stops and loop.length == 1 and is_decided(init[0]):
+        return forward.push(loop.body.run, args, tangents) if init[0] else (init, d_init)
     _, carry_vars, slice_vars = loop.split(loop.body.inputs)
 
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -108,7 +111,9 @@ def _vjp(
         totals, d_carry = _cut(carry, loop.invariants)
         inputs, d_ys = _cut(slices, loop.carried + len(xs))
         inputs = [*invariants, *inputs]
-        _, pull = tape.record(body.run, lifted(inputs) if may_not_run else inputs, body_needs)
+        _, pull = tape.record(
+            body.run, lifted(inputs) if may_not_run and is_staging() else inputs, body_needs
+        )
         terms, d_carry, d_slices = loop.split(pull([*d_carry, *d_ys], consume=True))
         return [*map(masks.plus, totals, terms), *d_carry], d_slices
 

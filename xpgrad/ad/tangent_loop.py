@@ -12,7 +12,7 @@ from typing import Any
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Var
-from xpgrad.core.loop import stage_loop
+from xpgrad.core.loop import is_decided, stage_loop
 from xpgrad.core.masks import Masked
 from xpgrad.core.staging import var_like
 from xpgrad.core.values import BOOL, Value
@@ -109,6 +109,8 @@ def tangents_if(
     flag: Value, step: Callable[[list[Any]], list[Any]], tangents: Sequence[Any], like: Sequence[Var]
 ) -> list[Any]:
     """`step(tangents) if flag else tangents`."""
+    if is_decided(flag):
+        return step(list(tangents)) if flag else list(tangents)
 
     def flagged(carry: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
         return [carry[0], *step(carry[1:])], []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from xpgrad.core.loop import blank, run_if
 from xpgrad.core.staging import lifted, var_like
 from xpgrad.core.values import Tracer, Value, join, spec_of
 from xpgrad.errors import ArgumentTypeError, MutationError, ShapeError, StructureError
+
+# The errors that depend on values, which a branch that is not chosen must not raise.
+_OF_VALUES = IndexError, ArithmeticError, np.linalg.LinAlgError
 
 
 def _rebuilt(call: Call, values: Sequence[Value], numbers: Sequence[bool], results: Results) -> Any:
@@ -96,6 +100,18 @@ def _either(flag: Value, calls: Sequence[Call], frame: Frame) -> tuple[list[Valu
     return values[:count], list(map(all, pairs))
 
 
+def _recorded(flag: Value, functions: Sequence[Callable[..., Any]], operands: Sequence[Any]) -> list[Call]:
+    calls = []
+    for f, case in zip(functions, (True, False)):
+        # What a branch does with plain arrays and numbers alone happens as it is traced.
+        is_idle = not isinstance(flag, Tracer) and bool(flag) is not case
+        with suppress(*_OF_VALUES if is_idle else ()), np.errstate(all="ignore" if is_idle else None):
+            calls.append(record_call(f, operands, {}, "a branch of cond"))
+    first, second = calls[0], _in_order_of(calls[0], calls[-1])
+    _require_alike(first, second)
+    return [first, second]
+
+
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that Python cannot see.
 
@@ -113,8 +129,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
             taken = functions[not flag](*Arguments(frame, borrow=False).box_tree(operands))
             calls = None
         else:
-            first, second = (record_call(f, operands, {}, "a branch of cond") for f in functions)
-            _require_alike(*(calls := [first, _in_order_of(first, second)]))
+            calls = _recorded(flag, functions, operands)
             values, numbers = _either(flag, calls, frame)
     results = Results(leaves)
     answer = taken if calls is None else _rebuilt(calls[0], values, numbers, results)

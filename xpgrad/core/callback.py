@@ -97,6 +97,19 @@ def _sample(value: Value) -> Value:
     return value
 
 
+def as_callback(function: Callable[[list[Value]], list[Value]], args: Sequence[Value]) -> Callable[..., Any]:
+    """A function of plain values like `args`, as one that can be recorded."""
+    homes = list(map(placement, args))
+
+    def on_host(arrays: Arrays) -> Arrays:
+        with within(None):
+            return _on_host(function([(home or NUMPY).from_numpy(x) for home, x in zip(homes, arrays)]))
+
+    specs = tuple(map(spec_of, on_host(_on_host(list(map(_sample, args))))))
+    backend = next(filter(None, homes), NUMPY)
+    return lambda values: host_call(*values, function=on_host, specs=specs, backend=backend)
+
+
 def _spec_like(leaf: Any, backend: Backend) -> Spec:
     if type(leaf) in PYTHON_SCALARS:
         leaf = np.asarray(leaf)

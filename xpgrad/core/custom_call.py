@@ -14,7 +14,7 @@ from xpgrad.core.graph import Graph
 from xpgrad.core.primitive import HigherOrder
 from xpgrad.core.staging import Staging, StagingFrame, var_like
 from xpgrad.core.values import Params, Value, newest_trace, spec_of
-from xpgrad.errors import UnsupportedError
+from xpgrad.errors import ConversionError, UnsupportedError
 
 # From residuals and the results' cotangents to the arguments', with None for zero.
 Backward: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
@@ -61,10 +61,22 @@ class _Sealed(Frame):
         raise captured_error(self.name)
 
 
-def _stage(args: Sequence[Value], rules: Rules) -> list[Value]:
-    with StagingFrame() as frame, _Sealed(rules.name):
+def _recorded(args: Sequence[Value], name: str, primal: Any) -> tuple[Graph, list[Value]]:
+    with StagingFrame() as frame, _Sealed(name):
         inputs = [frame.trace.input(arg) for arg in args]
-        body, captured = frame.trace.graph(inputs, rules.primal(inputs))
+        return frame.trace.graph(inputs, primal(inputs))
+
+
+def _stage(args: Sequence[Value], rules: Rules, trace: Staging) -> list[Value]:
+    try:
+        body, captured = _recorded(args, rules.name, rules.primal)
+    except ConversionError:
+        if not trace.runs_once:
+            raise
+        from xpgrad.core.callback import as_callback
+
+        # It needs plain arrays, as it would have had outside the branch.
+        body, captured = _recorded(args, rules.name, as_callback(rules.primal, args))
     skipped = len(captured)
 
     def forward(values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
@@ -94,7 +106,7 @@ class _CustomCall(HigherOrder):
         if trace is None or (isinstance(trace, Staging) and trace.outermost):
             return rules.primal(args)
         if isinstance(trace, Staging) and params["body"] is None:
-            return _stage(args, rules)
+            return _stage(args, rules, trace)
         return super().__call__(*args, **params)
 
     def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:

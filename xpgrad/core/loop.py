@@ -12,8 +12,9 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Graph, Var
 from xpgrad.core.primitive import HigherOrder
+from xpgrad.core.scratch import is_staging
 from xpgrad.core.staging import StagingFrame, lifted, var_like
-from xpgrad.core.values import Params, Spec, Value, spec_of
+from xpgrad.core.values import Params, Spec, Tracer, Value, spec_of
 
 
 class Loop(NamedTuple):
@@ -100,6 +101,11 @@ def run_while(step: Callable[[list[Value]], list[Value]], carry: Sequence[Value]
     """Repeat `carry = step(carry)` while `carry[0]` is true."""
     loop, captured = stage_loop(lambda own, _: (step(own), []), carry, [], length=None, stops=True)
     return loop.run([*captured, *carry])
+
+
+def is_decided(flag: Value) -> bool:
+    """Whether Python can choose by `flag`, and no graph is being recorded that the choice belongs in."""
+    return not isinstance(flag, Tracer) and not is_staging()
 
 
 def run_if(flag: Value, step: Callable[[list[Value]], list[Value]], carry: Sequence[Value]) -> list[Value]:

@@ -51,6 +51,7 @@ class Staging(Trace):
 
     __slots__ = ("_indexed", "_producers", "_varying", "captured", "known", "nodes")
     label = "the body of a loop"
+    runs_once = False
     remedy = "Choose with xp.where or xg.cond, index with arrays, and run host code with xg.callback."
 
     def __init__(self) -> None:
