@@ -112,7 +112,7 @@ def test_complex_derivatives(name):
     z, close = np.array([1 + 2j, -0.5j]), {"atol": tolerance(name)}
 
     def jacobian(f, x):
-        return xg.jacobian(f, engine=ENGINES[name], chunk_(3,))(x)
+        return xg.jacobian(f, engine=ENGINES[name], chunk_size=3)(x)
 
     assert_close(
         jacobian(lambda z: xp.exp(z) * z[0], z),
@@ -193,7 +193,7 @@ def test_python_may_branch_on_a_loops_result_in_compiled_chunks():
 def test_compiled_chunks_are_a_loop():
     engine = Pushing(batches=True)
     x = np.linspace(0, 1, 50)
-    assert_close(compiled(xg.jacobian(xp.sin, engine=engine, chunk_(3,)))(x), np.diag(np.cos(x)))
+    assert_close(compiled(xg.jacobian(xp.sin, engine=engine, chunk_size=3))(x), np.diag(np.cos(x)))
     assert engine.passes == 1
 
 
