@@ -55,6 +55,10 @@ class StructureError(XpgradError, ValueError, TypeError):
     """Two trees that must match do not."""
 
 
+class StateDictError(StructureError, RuntimeError):
+    """A state dict does not fit a module. PyTorch raises `RuntimeError` for this."""
+
+
 class AxisError(XpgradError, ValueError, IndexError):
     """An axis is out of range or repeated."""
 

@@ -46,6 +46,8 @@ class Cell(ArrayLike):
 
     __slots__ = ("__weakref__", "_born", "_stored")
     __hash__ = object.__hash__
+    # As in PyTorch, a module lists its parameters, then its buffers, then what is inside its other parts.
+    _rank = 0
 
     def __init__(self, value: Any) -> None:
         self._start(unshared(array_value(value)))
@@ -192,10 +194,14 @@ def unwrapped(node: object) -> object:
     return node
 
 
+def _rank(item: tuple[str, object]) -> int:
+    return item[1]._rank if isinstance(item[1], Cell) else 2
+
+
 def children(node: object) -> Iterator[tuple[object, object]]:
     """The keyed parts of anything that can hold cells."""
     if isinstance(node, (Stateful, SimpleNamespace)):
-        yield from vars(node).items()
+        yield from sorted(vars(node).items(), key=_rank)
     elif isinstance(node, dict):
         yield from node.items()
     elif isinstance(node, (list, tuple)):
