@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xpgrad as xg
-from tests.helpers import assert_close, compiled
+from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, host
 from xpgrad import xp
 from xpgrad.errors import MutationError
 
@@ -131,6 +131,21 @@ def rows_by_iteration(xp, x):
     return y
 
 
+def splitting_an_axis_gives_a_view_in_any_layout(xp, x):
+    y = x.T * 2
+    upper, lower = xp.reshape(y, (2, 2, 3))
+    upper[0, :] = lower[1, :] ** 2
+    return y
+
+
+def write_through_the_complex_parts(xp, x):
+    z = xp.exp(1j * x)
+    real = xp.real(z)
+    real *= x
+    xp.imag(z)[0, :] = real[1, :]
+    return xp.real(z * z) + real
+
+
 def write_to_the_argument(xp, x):
     x[0] *= x[1]
     return x * x
@@ -217,6 +232,35 @@ def test_a_reshape_of_unknown_layout_raises_only_when_the_difference_would_show(
     assert_close(xg.grad(write_then_read)(X, False), np.where(np.arange(12).reshape(3, 4) == 0, 0, 2.0))
     with pytest.raises(MutationError, match="copy=True"):
         xg.grad(write_then_read)(X, True)
+
+
+def test_writing_one_complex_part_leaves_the_other_as_it_was(backend):
+    kept = np.array([np.inf, -np.inf, np.nan, -0.0, 0.0, -2.0])
+    z = np.zeros(6, complex)
+    z.real = z.imag = kept
+
+    def f(z, part):
+        part(z)[...] = xp.flip(xp.asarray(kept))
+        return xp.real(z), xp.imag(z)
+
+    for part, expected in (xp.real, (kept[::-1], kept)), (xp.imag, (kept, kept[::-1])):
+        found = host(xg.vjp(lambda z, part=part: f(z, part), xg.to(z, backend))[0])
+        np.testing.assert_array_equal(found, expected)
+        assert np.array_equal(*(np.signbit(parts[1][expected[1] == 0]) for parts in (found, expected)))
+
+
+@EAGER_AND_COMPILED
+def test_a_scalar_is_assigned_into_as_a_zero_dimensional_array(backend, exact_engine, wrap):
+    def f(x):
+        total, first, last = xp.sum(x * x), x[0], x[2]
+        total[total < 0] = xp.nan
+        first[first > 0] = total
+        last[()] *= 10
+        total[...] = total * x[1]
+        return total + first + last + x[0]
+
+    x = np.array([1.0, 2.0, 3.0])
+    assert_close(wrap(xg.grad(f, engine=exact_engine))(xg.to(x, backend)), 6 * x + [1, 14, 10])
 
 
 def test_overlapping_arguments_raise_once_one_is_written_and_the_other_read(backend):

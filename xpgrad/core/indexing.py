@@ -11,7 +11,7 @@ from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
-from xpgrad.core.handle import Handle
+from xpgrad.core.handle import Handle, is_weak
 from xpgrad.core.operands import cast, from_sequence, unbox
 from xpgrad.core.parts import Block, Layout, offset_of, spanned
 from xpgrad.core.primitives.searching import positions_of
@@ -278,8 +278,9 @@ def written(value: Value, key: Any, source: Any) -> Value:
 
 
 def setitem(handle: Handle, key: Any, source: Any) -> None:
-    if aliasing.is_scalar(handle):
-        raise ArgumentTypeError("A scalar cannot be assigned into. Make it an array with xp.asarray first.")
+    # NumPy refuses its own scalars too, but to the standard they are 0-d arrays, and SciPy writes to them.
+    if is_weak(handle):
+        raise ArgumentTypeError("A number cannot be assigned into. Make it an array with xp.asarray first.")
     like = check_alive(handle._described())
     shape, new, backend = tuple(like.shape), cast(source, dtype_of(like)), placement(like) or NUMPY
     if (step := _element(key, shape)) is None:

@@ -48,14 +48,27 @@ class Spec(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
+_COMPILED_CODE = (
+    "A function that always needs plain numbers can run in xg.callback, with xg.custom_vjp for its "
+    "derivative or xg.stop_gradient for none."
+)
+# The first prefix that fits the caller's module counts.
 _REMEDIES = {
     "numpy.ma.": "A MaskedArray has its own arithmetic: use its .filled() and .mask with xp.where.",
     "scipy.sparse.": "SciPy's sparse matrices take only plain arrays: use xg.sparse.from_scipy(A).",
+    "scipy.": (
+        "SciPy takes handles only if SCIPY_ARRAY_API=1 is set before it is imported, and if the other "
+        f"arrays and limits go through xp.asarray. {_COMPILED_CODE}"
+    ),
+    "sklearn.": (
+        "scikit-learn takes handles only with SCIPY_ARRAY_API=1 and set_config(array_api_dispatch=True), "
+        f"and a regression metric only with multioutput='raw_values'. {_COMPILED_CODE}"
+    ),
 }
 
 
 def caller_remedy() -> str:
-    """What to do if it is another library's array class that asks for a plain array."""
+    """What to do if it is another library that asks for a plain value."""
     caller = user_frame()
     module = "" if caller is None else str(caller.f_globals.get("__name__"))
     return next((remedy for prefix, remedy in _REMEDIES.items() if module.startswith(prefix)), "")

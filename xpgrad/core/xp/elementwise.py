@@ -16,6 +16,7 @@ from xpgrad.core.primitives import spacing
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import BOOL, HOST_SCALARS, PYTHON_SCALARS, Tracer, Value, dtype_of, placement
 from xpgrad.core.xp import integers
+from xpgrad.core.xp.complex_parts import ImaginaryPart, RealPart
 from xpgrad.errors import ArgumentTypeError
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -216,23 +217,23 @@ trunc = _unary("trunc", _unless("biu", ops.trunc), ORDERED)
 logistic = _unary("logistic", ops.logistic, REAL_FLOAT)
 
 
-def _part(x: Any, read: Callable[[Value], Value], what: str) -> Any:
+def _part(x: Any, step: aliasing.Step) -> Any:
     if type(x) is Handle and not aliasing.is_scalar(x):
-        return aliasing.view(x, aliasing.ReadOnly(read, what))
-    return box(read(unbox(x)))
+        return aliasing.view(x, step)
+    return box(step.read(unbox(x)))
 
 
 def real(x: Any, /) -> Any:
-    """The real part. Of a complex handle it is a read-only view."""
+    """The real part. Of a complex handle it is a view."""
     if _is("c", unbox(x)):
-        return _part(x, ops.real, "real")
+        return _part(x, RealPart())
     return x if type(x) is Handle else box(unshared(unbox(x)))
 
 
 def imag(x: Any, /) -> Any:
-    """The imaginary part. Of a complex handle it is a read-only view."""
+    """The imaginary part. Of a complex handle it is a view."""
     value = unbox(x)
-    return _part(x, ops.imag, "imag") if _is("c", value) else box(ops.zeros_like(value))
+    return _part(x, ImaginaryPart()) if _is("c", value) else box(ops.zeros_like(value))
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -62,6 +64,11 @@ def _resolved(shape: Any, old: Shape) -> Shape:
     return tuple(sizes)
 
 
+def _only_splits(old: Shape, new: Shape) -> bool:
+    """Whether each new axis lies within one old axis. NumPy then gives a view, whatever the layout."""
+    return set(itertools.accumulate(old, operator.mul)) <= {1, *itertools.accumulate(new, operator.mul)}
+
+
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
     """The same elements, in row-major order, in another shape. One size may be -1."""
     x = viewable(x)
@@ -69,7 +76,8 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
     if copy:
         return box_new(unshared(ops.reshape(unbox(x), shape=shape)))
     if type(x) is Handle:
-        return aliasing.reshape(x, shape, must_alias=copy is False)
+        is_view = copy is False or (len(shape) > 2 and _only_splits(x.shape, shape))
+        return aliasing.reshape(x, shape, must_alias=is_view)
     return (placement(x) or NUMPY).xp.reshape(x, shape, copy=copy)
 
 
