@@ -16,7 +16,7 @@ from xpgrad.core.vmap import vmap
 from xpgrad.errors import DegenerateSpectrumWarning, EagerFallbackWarning, XpgradError
 
 if TYPE_CHECKING:
-    from xpgrad import linalg, nn, sparse, special
+    from xpgrad import linalg, nn, solvers, sparse, special
     from xpgrad.ad.engine import Engine, register_engine
     from xpgrad.ad.implicit import custom_fixed_point, custom_root
     from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
@@ -66,6 +66,7 @@ __all__ = [
     "segment_mean",
     "segment_sum",
     "set_backend",
+    "solvers",
     "sparse",
     "special",
     "stop_gradient",
@@ -103,7 +104,7 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("linalg", "nn", "numpy", "sparse", "special", "testing"):
+        if name in ("linalg", "nn", "numpy", "solvers", "sparse", "special", "testing"):
             return importlib.import_module(f"xpgrad.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")
