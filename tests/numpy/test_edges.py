@@ -242,3 +242,15 @@ def test_cells_outside_transforms_give_plain_arrays(backend):
     )
     np.clip(cell, 0, 1, out=cell)
     assert_close(cell.value, [0.5, 1, 0])
+
+
+@pytest.mark.parametrize("f", [np.arcsin, np.arccos, np.arccosh, np.arcsinh])
+def test_on_a_branch_cut_the_derivative_is_that_of_the_side_that_gave_the_value(f, exact_engine):
+    cuts = np.array([complex(x, zero) for x in (2, -2, 1e200) for zero in (0.0, -0.0)])
+    if f is np.arcsinh:
+        cuts = np.array([complex(z.imag, z.real) for z in cuts])
+    # Scaling the parts keeps the signs of their zeros.
+    above, below = (f((cuts.view(float) * scale).view(complex)) for scale in (1 + 1e-6, 1 - 1e-6))
+    gradient = xg.grad(lambda z: np.sum(f(z).real + f(z).imag), engine=exact_engine)(cuts)
+    slope = (above - below) / 2e-6
+    assert_close((gradient.conj() * cuts).real, slope.real + slope.imag, rtol=1e-6)

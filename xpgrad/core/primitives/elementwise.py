@@ -269,8 +269,18 @@ def _one_minus_square(x: Value) -> Value:
     return multiply(subtract(1, x), add(x, 1))
 
 
+def _root_of_one_minus_square(x: Value) -> Value:
+    if not _is_complex(x):
+        return sqrt(_one_minus_square(x))
+    # `x + 1` and `1 - x` would lose the sign of a zero imaginary part, which picks the side of a cut.
+    return multiply(sqrt(negative(subtract(x, 1))), sqrt(subtract(x, -1)))
+
+
 def _root_of_one_plus_square(x: Value) -> Value:
-    return sqrt(add(square(x), 1)) if _is_complex(x) else hypot(x, dtype_of(x).type(1))
+    if not _is_complex(x):
+        return hypot(x, dtype_of(x).type(1))
+    # Unlike the root itself, this does not overflow, and is on the same side of a cut as asinh.
+    return cosh(asinh(x))
 
 
 def _over_square(numerator: Value, radius: Value) -> Value:
@@ -296,8 +306,8 @@ def _sech_squared_on_numpy(x: Value) -> Value:
 sin: Unary = Unary("sin", lambda t, x: multiply(t, cos(x)))
 cos: Unary = Unary("cos", lambda t, x: multiply(t, negative(sin(x))))
 tan = Unary("tan", lambda t, out: multiply(t, add(square(out), 1)))
-asin = Unary("asin", lambda t, x: divide(t, sqrt(_one_minus_square(x))))
-acos = Unary("acos", lambda t, x: divide(t, negative(sqrt(_one_minus_square(x)))))
+asin = Unary("asin", lambda t, x: divide(t, _root_of_one_minus_square(x)))
+acos = Unary("acos", lambda t, x: divide(t, negative(_root_of_one_minus_square(x))))
 atan = Unary("atan", lambda t, x: divide(t, add(square(x), 1)))
 sinh: Unary = Unary("sinh", lambda t, x: multiply(t, cosh(x)))
 cosh: Unary = Unary("cosh", lambda t, x: multiply(t, sinh(x)))
@@ -309,8 +319,8 @@ sech_squared: Unary = Unary(
     impl=_sech_squared,
     on_numpy=_sech_squared_on_numpy,
 )
-asinh = Unary("asinh", lambda t, x: divide(t, _root_of_one_plus_square(x)))
-acosh = Unary("acosh", lambda t, x: divide(t, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1)))))
+asinh: Unary = Unary("asinh", lambda t, x: divide(t, _root_of_one_plus_square(x)))
+acosh = Unary("acosh", lambda t, x: divide(t, multiply(sqrt(subtract(x, 1)), sqrt(subtract(x, -1)))))
 atanh = Unary("atanh", lambda t, x: divide(t, _one_minus_square(x)))
 hypot: Binary = Binary(
     "hypot",
