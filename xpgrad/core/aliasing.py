@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from opcode import opname
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -23,7 +24,7 @@ from xpgrad.core.handle import Handle, Link
 from xpgrad.core.parts import Block, Layout, Part, Points
 from xpgrad.core.scratch import Scratch, is_staging
 from xpgrad.core.values import Shape, Trace, Tracer, Value, check_alive, dtype_of, placement
-from xpgrad.errors import MutationError
+from xpgrad.errors import MutationError, user_frame
 
 # A part is reached directly if it is at most one in this many of its array's elements.
 _SMALL_PART = 4
@@ -51,14 +52,25 @@ class Selection(Step, Protocol):
         """Each element's position, for a selection that has no layout. None if they are not known."""
 
 
+class Source(Protocol):
+    """Memory outside the transform that a handle shares."""
+
+    def news(self) -> Value:
+        """Its contents if they have changed since it was last asked or written to, else None."""
+
+    def takes(self, value: Value) -> bool:
+        """Write `value` to it. False if nobody else can see it any more."""
+
+
 class Origin(Link):
     """The link of a handle that owns its elements.
 
     `contiguous` is True if they are known to be in C order. From a write to a small part until the
-    whole is next read, the value is in `scratch` and not in the handle.
+    whole is next read, the value is in `scratch` and not in the handle. While there is a `source`, the
+    value is in `last`.
     """
 
-    __slots__ = ("contiguous", "last", "on_write", "rivals", "scratch", "spoiled", "version")
+    __slots__ = ("contiguous", "last", "on_write", "rivals", "scratch", "source", "spoiled", "version")
 
     def __init__(self, *, contiguous: bool = False, on_write: Callable[[Value], None] | None = None) -> None:
         self.contiguous = contiguous
@@ -66,10 +78,15 @@ class Origin(Link):
         self.version = 0
         self.rivals: list[weakref.ref[Handle]] = []
         self.scratch: Scratch | None = None
+        self.source: Source | None = None
         self.spoiled = ""
         self.last: Value = None
 
     def read(self, handle: Handle) -> Value:
+        if self.source is not None:
+            if (news := self.source.news()) is not None:
+                self.last, self.version = news, self.version + 1
+            return self.last
         if self.scratch is None:
             raise MutationError(self.spoiled)
         handle._value, self.scratch = self.scratch.value, None
@@ -121,6 +138,8 @@ class View(Link):
 
     def read(self, handle: Handle) -> Value:
         origin = origin_of(self.root)
+        if origin.source is not None:
+            origin.read(self.root)
         version = origin.version
         if self.version != version and origin.scratch is not None and (part := _small_part(handle, None)):
             self.cached, self.version = part.read(origin.scratch), version
@@ -169,11 +188,42 @@ def view(parent: Handle, step: Step) -> Handle:
     return Handle(None, View(parent, step))
 
 
+def sharing(source: Source, value: Value, *, contiguous: bool) -> Handle:
+    """A handle on `source`, which now holds `value`."""
+    origin = Origin(contiguous=contiguous)
+    origin.source, origin.last = source, value
+    return Handle(None, origin)
+
+
+class _OnFirstRead:
+    """The step to a view of a whole array."""
+
+    action: Callable[[Value], Value] | None = None
+
+    def read(self, parent: Value) -> Value:
+        action, self.action = self.action, None
+        return parent if action is None else action(parent)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return new
+
+    def layout(self, parent: Layout) -> Layout:
+        return parent
+
+
+def on_first_read(handle: Handle, action: Callable[[Value], Value]) -> Handle:
+    """An alias whose value goes through `action`, which must keep its numbers, when it is first used."""
+    step = _OnFirstRead()
+    link = View(handle, step)
+    step.action, link.version = action, -1
+    return Handle(None, link)
+
+
 def spoil(root: Handle, reason: str) -> None:
     origin = origin_of(root)
     if not origin.spoiled:
         origin.last = root._read()
-        origin.spoiled, root._value = reason, None
+        origin.spoiled, origin.source, root._value = reason, None, None
         origin.version += 1
 
 
@@ -227,18 +277,20 @@ def store(handle: Handle, value: Value, selection: Selection | None = None) -> N
             "This array was made outside the running transform or loop body, which cannot write to it. "
             "Pass it in and return the new value, or keep it in an nn.Buffer."
         )
-    part = _small_part(handle, selection)
+    origin = origin_of(root)
+    part = _small_part(handle, selection) if origin.source is None else None
     if part is None:
         value = value if selection is None else selection.write(handle._read(), value)
         while type(link := handle._link) is View:
             value, handle = link.step.write(link.parent._read(), value), link.parent
-    origin = origin_of(root)
     if origin.spoiled:
         raise MutationError(origin.spoiled)
     if origin.on_write is not None:
         origin.on_write(value)
-    if part is None:
-        root._value, origin.scratch = value, None
+    if origin.source is not None and origin.source.takes(value):
+        origin.last = value
+    elif part is None:
+        root._value, origin.scratch, origin.source = value, None, None
     else:
         scratch = origin.scratch or Scratch(root._value)
         part.write(scratch, value)
@@ -248,6 +300,22 @@ def store(handle: Handle, value: Value, selection: Selection | None = None) -> N
         if (rival := reference()) is not None and rival is not root:
             spoil(rival, _UNKNOWN_RESHAPE)
     origin.rivals[:] = [weakref.ref(root)] if origin.rivals else []
+
+
+def refuse_shuffle(handle: Handle, source: Any) -> None:
+    """NumPy's generators shuffle what is not an ndarray by swapping its rows, which are views: one is lost.
+
+    Their code is compiled, so the caller's frame stands at a call and not at an assignment.
+    """
+    if type(source) is not Handle or type(source._link) is not View or source._link.parent is not handle:
+        return
+    caller = user_frame()
+    if caller is None or "shuffle" not in caller.f_code.co_names:
+        return
+    if not opname[caller.f_code.co_code[caller.f_lasti]].startswith("STORE"):
+        raise MutationError(
+            "NumPy's shuffle would lose rows of a handle. Write x[:] = x[rng.permutation(len(x))]."
+        )
 
 
 _UNKNOWN_RESHAPE = (

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from xpgrad.core.cells import Cell
     from xpgrad.core.staging import Staging
 
+_MOST_NOTES = 16
+
 
 class Rerun(Protocol):
     """An engine that learns a derivative by running the function again at nearby points."""
@@ -55,6 +57,7 @@ class Frame:
         "cells",
         "derivatives",
         "id",
+        "notes",
         "parent",
         "rerun",
         "shared",
@@ -68,6 +71,7 @@ class Frame:
         self.parent = parent = current_frame()
         self.cells: dict[Cell, Value] = {}
         self.writes: dict[Cell, Value] = {}
+        self.notes: dict[tuple[str, int], tuple[Value, Any]] | None = None
         if parent is None:
             registry.load_imported()
         self.shared: Shared = parent.shared if parent else Shared()
@@ -88,6 +92,7 @@ class Frame:
     ) -> None:
         _current.reset(self._token)
         del self._token
+        self.notes = None
         if kind is ValueError and error is not None and isinstance(error.__cause__, ConversionError):
             # NumPy hides the reason behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(trace) from None
@@ -101,6 +106,16 @@ class Frame:
 
     def write(self, cell: Cell, value: Value) -> None:
         self.cells[cell] = self.writes[cell] = value
+
+    def note(self, topic: str, value: Value, fact: Any) -> None:
+        """Keep a fact about a value for a later op. Only the latest few stay, as each holds on to arrays."""
+        notes = self.notes = self.notes or {}
+        notes[topic, id(value)] = value, fact
+        if len(notes) > _MOST_NOTES:
+            del notes[next(iter(notes))]
+
+    def noted(self, topic: str, value: Value) -> Any:
+        return (self.notes or {}).get((topic, id(value)), (None, None))[1]
 
     def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
         """Note that the function read, or set, a plain attribute that changes what it does."""

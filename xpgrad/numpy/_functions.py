@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +20,8 @@ from xpgrad.core.numpy_rules.creation import laid_out
 from xpgrad.core.numpy_rules.table import FUNCTIONS
 from xpgrad.core.operands import unbox
 from xpgrad.core.values import ON_HOST
-from xpgrad.errors import MutationError
 from xpgrad.numpy import _series
+from xpgrad.numpy._captured import Captured, refuse_write
 
 # These call a function or drain an iterator, which may give handles whatever the arguments are.
 _MAY_MEET_HANDLES = {np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise}
@@ -48,25 +47,23 @@ def lifted(result: Any, given: list[Any], frame: Frame, *, exact: bool = False) 
     native, backend = result.dtype.newbyteorder("="), ambient_backend()
     if native not in NUMPY.dtypes:
         return result
-    sources = [
-        x for x in given if x is result or (result.base is not None and np.may_share_memory(x, result))
-    ]
-    value = result.astype(native if exact else available(native, backend), copy=False)
-    value = unbox(value) if backend is NUMPY else backend.from_numpy(value)
-    if not sources and result.flags.writeable and result.flags.f_contiguous and not result.flags.c_contiguous:
-        return laid_out(Handle(value), "F")
-    frame.shared.mixed_layouts |= result.ndim > 1 and not result.flags.c_contiguous
-    on_write = None
-    if sources or not result.flags.writeable:
-        on_write = functools.partial(_note_write, frame.shared.overwritten, sources, result.flags.writeable)
-    return Handle(value, aliasing.Origin(contiguous=result.flags.c_contiguous, on_write=on_write))
 
+    def lift(plain: Any) -> Any:
+        plain = plain.astype(native if exact else available(native, backend), copy=False)
+        return unbox(plain) if backend is NUMPY else backend.from_numpy(plain)
 
-def _note_write(overwritten: dict[int, Any], sources: list[Any], is_writable: bool, _: Any) -> None:
-    """NumPy would change `sources` too. A transform never does, so using them afterwards must raise."""
-    if not is_writable:
-        raise MutationError("This array is read-only. Copy it first, with np.array(x).")
-    overwritten.update({id(source): weakref.ref(source) for source in sources})
+    flags = result.flags
+    is_view = any(x is result or (result.base is not None and np.may_share_memory(x, result)) for x in given)
+    if not is_view and flags.writeable and flags.f_contiguous and not flags.c_contiguous:
+        return laid_out(Handle(lift(result)), "F")
+    frame.shared.mixed_layouts |= result.ndim > 1 and not flags.c_contiguous
+    if is_view:
+        handle = aliasing.sharing(Captured(result, lift), lift(result), contiguous=flags.c_contiguous)
+    else:
+        handle = Handle(lift(result), aliasing.Origin(contiguous=flags.c_contiguous))
+    if not flags.writeable:
+        aliasing.origin_of(handle).on_write = refuse_write
+    return handle
 
 
 def _on_host(function: Any, args: Any, options: dict[str, Any], given: list[Any], frame: Frame) -> Any:

@@ -13,7 +13,7 @@ import sys
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-_EVALUATIONS = re.compile(r"numpy\.polynomial\.\w+\.[a-z]+((val|vander|grid)([23]d)?|der)")
+_EVALUATIONS = re.compile(r"numpy\.polynomial\.\w+\.[a-z]+((val|vander|grid)([23]d)?|der|fit)")
 
 
 def is_evaluation(function: Any) -> bool:

@@ -26,6 +26,16 @@ def logarithm(a):
     return ((vectors * xp.log(values)) @ vectors.mT)[1, 0]
 
 
+def logarithm_from_two_calls(a):
+    vectors = xp.linalg.eigh(a)[1]
+    return ((vectors * xp.log(xp.linalg.eigvalsh(a))) @ vectors.mT)[1, 0]
+
+
+def rebuilt_from_two_calls(a):
+    s, (u, _, vh) = xp.linalg.svdvals(a), xp.linalg.svd(a)
+    return ((u * s) @ vh)[1, 0]
+
+
 def rebuilt(a):
     u, s, vh = xp.linalg.svd(a)
     return ((u * s) @ vh)[1, 0]
@@ -36,7 +46,17 @@ def rebuilt_by_eig(a):
     return xp.real((vectors * values) @ xp.linalg.inv(vectors))[1, 0]
 
 
-@pytest.mark.parametrize("f", [logarithm, rebuilt, rebuilt_by_eig, lambda a: xp.linalg.eigh(a)[1][1, 0]])
+@pytest.mark.parametrize(
+    "f",
+    [
+        logarithm,
+        logarithm_from_two_calls,
+        rebuilt,
+        rebuilt_from_two_calls,
+        rebuilt_by_eig,
+        lambda a: xp.linalg.eigh(a)[1][1, 0],
+    ],
+)
 def test_what_a_rule_cannot_get_right_warns(f, exact_engine):
     gradient = xg.grad(f, engine=exact_engine)
     for a in (np.eye(3), with_eigenvalues([1, 1, 3]).astype("f4")):
@@ -65,15 +85,16 @@ SPECTRA = {
 
 
 @pytest.mark.parametrize("spectrum", SPECTRA.values(), ids=SPECTRA)
-def test_spectral_functions_are_quiet_at_first_order_and_warn_at_second(spectrum):
+def test_spectral_functions_are_quiet_at_first_order_and_approximate_at_second(spectrum):
     def f(xp, a):
-        return xp.real(xp.sum(xp.exp(spectrum(xp, a))))
+        values = spectrum(xp, a)
+        return xp.real(xp.log(xp.sum(xp.exp(values * values))))
 
-    a = with_eigenvalues([1, 1, 3])
-    assert_derivatives(f, a, FIRST)
-    for inner, outer in SECOND:
-        with pytest.warns(DegenerateSpectrumWarning):
-            xg.grad(lambda a, e=inner: xg.grad(lambda a: f(xp, a), engine=e)(a)[1, 0], engine=outer)(a)
+    for a in (with_eigenvalues([1, 1, 1, 1.5]), with_eigenvalues([-1, -1, 0.5, 0.5], "c")):
+        assert_derivatives(f, a, FIRST)
+        for modes in SECOND:
+            with pytest.warns(DegenerateSpectrumWarning):
+                assert_derivatives(f, a, [modes])
 
 
 def test_the_tape_is_quiet_where_its_result_is_right():

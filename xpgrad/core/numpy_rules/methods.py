@@ -12,7 +12,6 @@ from xpgrad.core.handle import ArrayLike
 from xpgrad.core.numpy_rules import creation, selection, shapes, sorting
 from xpgrad.core.numpy_rules.arguments import array, converted, flat, fresh, overwrite, shaped, spread
 from xpgrad.core.numpy_rules.joining import resize
-from xpgrad.core.numpy_rules.pointwise import from_parts
 from xpgrad.core.numpy_rules.table import Rule
 from xpgrad.core.operands import as_axis, as_dtype, unbox
 from xpgrad.errors import ArgumentTypeError, ShapeError, UnsupportedError
@@ -77,14 +76,13 @@ def _conjugate(a: Any) -> Any:
 
 
 def _set_real(a: Any, source: Any) -> None:
-    new = spread(converted(array(source), a.real.dtype), a.shape)
-    overwrite(a, from_parts(new, a.imag) if a.dtype.kind == "c" else new)
+    overwrite(a.real, spread(converted(array(source), a.real.dtype), a.shape))
 
 
 def _set_imag(a: Any, source: Any) -> None:
     if a.dtype.kind != "c":
         raise ArgumentTypeError(f"An array of {a.dtype} has no imaginary part to set.")
-    overwrite(a, from_parts(a.real, spread(converted(array(source), a.real.dtype), a.shape)))
+    _set_real(a.imag, source)
 
 
 RULES: dict[str, Rule] = {

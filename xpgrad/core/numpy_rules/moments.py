@@ -23,6 +23,7 @@ from xpgrad.core.numpy_rules.arguments import (
 from xpgrad.core.numpy_rules.reductions import axes_of, not_nan, selected, sum
 from xpgrad.core.numpy_rules.table import Rule, register, rule
 from xpgrad.core.operands import unbox
+from xpgrad.core.primitives import magnitudes
 from xpgrad.core.values import Shape
 from xpgrad.errors import ArgumentValueError
 
@@ -76,7 +77,10 @@ def _spread(*, root: bool, skips_nan: bool = False) -> Rule:
         if skips_nan:
             enough = sum(spread(where, a.shape), axes, keepdims=keepdims) > ddof
             result = fresh(xp.where(enough, result, math.nan))
-        return deliver(converted(Handle(ops.norm_root(unbox(result))) if root else result, dtype), out)
+        if root:
+            variance = unbox(result)
+            result = Handle(magnitudes.noted(ops.norm_root(variance), lambda: variance))
+        return deliver(converted(result, dtype), out)
 
     return function
 

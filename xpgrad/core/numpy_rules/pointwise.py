@@ -15,7 +15,6 @@ from xpgrad.core.numpy_rules.arguments import (
     backend_of,
     converted,
     deliver,
-    filled,
     floating,
     fresh,
     integer,
@@ -24,6 +23,8 @@ from xpgrad.core.numpy_rules.arguments import (
     widened,
 )
 from xpgrad.core.numpy_rules.table import Rule, register, rule
+from xpgrad.core.operands import box, unbox
+from xpgrad.core.xp import complex_parts
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
 # sin(y) / y in powers of y squared, highest first. Below |y| = 1 it is exact, and so are its derivatives.
@@ -74,12 +75,8 @@ def clip(
     return ufunc_methods.call(np.positive, fresh, result, out=out, **options)
 
 
-def from_parts(real: Any, imag: Any) -> Any:
-    """Complex numbers. Multiplying an infinite part by 1j would put a NaN in the other."""
-    finite, zero = xp.isfinite(imag), filled((), 0, imag, np.result_type(imag.dtype, np.complex64))
-    infinite = xp.where(imag > 0, complex(0, math.inf), xp.where(imag < 0, complex(0, -math.inf), zero))
-    rest = xp.where(xp.isnan(imag), complex(0, math.nan), infinite)
-    return real + xp.where(finite, xp.where(finite, imag, 0) * 1j, rest)
+def _from_parts(real: Any, imag: Any) -> Any:
+    return box(complex_parts.from_parts(unbox(real), unbox(imag)))
 
 
 @rule("round around")
@@ -88,7 +85,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     if not decimals or (a.dtype.kind in "iu" and decimals > 0):
         return deliver(xp.round(a), out)
     if a.dtype.kind == "c":
-        return deliver(from_parts(round(a.real, decimals), round(a.imag, decimals)), out)
+        return deliver(_from_parts(round(a.real, decimals), round(a.imag, decimals)), out)
     x, scale = floating(a), 10.0 ** abs(decimals)
     return deliver(
         converted(xp.round(x * scale) / scale if decimals > 0 else xp.round(x / scale) * scale, a.dtype), out
@@ -133,7 +130,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
         result = (
             cleaned(given)
             if given.dtype.kind == "f"
-            else from_parts(cleaned(given.real), cleaned(given.imag))
+            else _from_parts(cleaned(given.real), cleaned(given.imag))
         )
     return fresh(result) if copy or not given.ndim else deliver(result, x)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpgrad.core import primitives as ops
 from xpgrad.core.operands import box, promote
+from xpgrad.core.primitives.magnitudes import squared_size
 from xpgrad.core.primitives.matrices import triangular
 from xpgrad.core.primitives.matrices.algebra import (
     column_sums,
@@ -25,7 +26,6 @@ from xpgrad.core.values import BOOL, dtype_of, placement
 from xpgrad.core.xp.linalg import cholesky
 from xpgrad.core.xp.linalg.arguments import as_cutoff, giver, matrices, right_hand_side, square, widened
 from xpgrad.core.xp.linalg.systems import count_kept
-from xpgrad.core.xp.statistics import squared_size
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
 

@@ -16,9 +16,10 @@ from xpgrad.core.values import Params, Trace, Value, newest_trace, spec_of
 from xpgrad.errors import DegenerateSpectrumWarning, FactorisationError, warn_user
 
 REPEATED = (
-    "{} has repeated {}. Its derivative is right for symmetric functions of them, to first order, and for "
-    "functions of whole subspaces. It is wrong for V f(w) V^H and for single vectors. Use the matrix "
-    "functions in xg.linalg (funmh, sqrtmh, logmh, expmh, powmh, expm), which are right to any order."
+    "{} has repeated {}. First derivatives are right for symmetric functions of them, and second ones to "
+    "about six digits if they are float64 and not zero. All are right for functions of whole subspaces, and "
+    "wrong for V f(w) V^H and for single vectors. Use the matrix functions in xg.linalg (funmh, sqrtmh, "
+    "logmh, expmh, powmh, expm), which are right to any order."
 )
 
 

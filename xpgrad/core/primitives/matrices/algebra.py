@@ -176,3 +176,8 @@ def resolution(values: Value) -> Value:
 def repeated(values: Value) -> Value:
     """Whether `values[i]` and `values[j]` are equal up to rounding, at `[i, j]`."""
     return ops.less_equal(ops.absolute(gaps(ops.stop_gradient(values))), as_column(resolution(values)))
+
+
+def pairs(related: Value) -> Value:
+    """A relation between values, less that of each to itself."""
+    return ops.logical_and(related, ops.logical_not(on_diagonal(related)))

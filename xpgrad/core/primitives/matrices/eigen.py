@@ -40,9 +40,9 @@ from xpgrad.core.primitives.matrices.algebra import (
     is_complex,
     largest,
     minus_dagger,
-    on_diagonal,
     only,
     over,
+    pairs,
     real_part,
     repeated,
     times,
@@ -71,8 +71,12 @@ def _turn(b: Value, values: Value, together: Value, blocks: Callable[[], Value],
     return turn
 
 
-def _pairs(together: Value) -> Value:
-    return ops.logical_and(together, ops.logical_not(on_diagonal(together)))
+def in_eigenbasis(name: str, x: Value, vectors: Value) -> Value:
+    """`inv(V) x V`, with `V` held still."""
+    vectors = ops.stop_gradient(vectors)
+    if name == "eigh":
+        return dot(dagger(vectors), hermitian_from_lower(x), vectors)
+    return dot(_dual_basis(vectors), ops.convert(x, dtype_of(vectors)), vectors)
 
 
 def _is_unsafe(g: Sequence[Any], out: Sequence[Value], together: Value, spin: Value) -> Value:
@@ -80,17 +84,14 @@ def _is_unsafe(g: Sequence[Any], out: Sequence[Value], together: Value, spin: Va
     unsafe = stands_out(spin, masks.dense(g[1]))
     if g[0] is not None:
         unsafe = ops.logical_or(unsafe, used_together(g[0], out[0], [(g[1], out[1])]))
-    return ops.logical_and(_pairs(together), unsafe)
+    return ops.logical_and(pairs(together), unsafe)
 
 
 def _check_tangent(of_vectors: Value, t: Value, x: Value, values: Value, vectors: Value, name: str) -> Value:
-    unsafe = _pairs(repeated(values))
+    unsafe = pairs(repeated(values))
     # A direction that does not couple equal eigenvalues may still do so at the next order.
     if not orders_wanted(x):
-        t = hermitian_from_lower(t) if name == "eigh" else ops.convert(t, dtype_of(vectors))
-        moved = dot(t, vectors)
-        coupling = dot(dagger(vectors), moved) if name == "eigh" else ops.solve(vectors, moved)
-        unsafe = ops.logical_and(unsafe, stands_out(coupling, t))
+        unsafe = ops.logical_and(unsafe, stands_out(in_eigenbasis(name, t, vectors), t))
     return warned(of_vectors, unsafe, repeated_message(name))
 
 

@@ -29,9 +29,9 @@ from xpgrad.core.primitives.matrices.algebra import (
     is_complex,
     largest,
     minus_dagger,
-    on_diagonal,
     only,
     over,
+    pairs,
     plus_dagger,
     real_part,
     repeated,
@@ -141,10 +141,9 @@ class _Tall:
 
     def clashes(self, *, signed: bool) -> Value:
         """Pairs of repeated values. A zero meets its own negative, unless it can take a sign instead."""
-        pairs = ops.logical_and(self.together, ops.logical_not(on_diagonal(self.together)))
         if signed and self.is_square and not is_complex(self.x):
-            return pairs
-        return ops.logical_or(pairs, self.both_null)
+            return pairs(self.together)
+        return ops.logical_or(pairs(self.together), self.both_null)
 
 
 def _push(t: Value, out: Sequence[Value], x: Value, cutoff: Value = None, *, full: bool) -> list[Value]:
@@ -230,6 +229,12 @@ def _check_tangent(of_vectors: Value, t: Value, x: Value, *out: Value) -> Value:
 
 def watched_singular_vectors(vectors: Value, x: Value, out: Sequence[Value]) -> Value:
     return watch(vectors, x, *out, check=_check_tangent)
+
+
+def in_singular_bases(x: Value, out: Sequence[Value]) -> Value:
+    """The Hermitian part of `U^H x V`, with `U` and `V` held still."""
+    u, v = (columns(ops.stop_gradient(vectors), 0, out[0].shape[-1]) for vectors in out[1:])
+    return ops.multiply(plus_dagger(dot(dagger(u), x, v)), 0.5)
 
 
 def _left_vectors(x: Value, out: Sequence[Value]) -> Value:

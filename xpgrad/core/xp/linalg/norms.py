@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from xpgrad.core import primitives as ops
+from xpgrad.core.handle import Handle
 from xpgrad.core.operands import box
+from xpgrad.core.primitives import magnitudes
 from xpgrad.core.primitives.matrices.algebra import columns, epsilon, is_complex, last_axes, only, repeated
 from xpgrad.core.primitives.matrices.length import length
 from xpgrad.core.primitives.matrices.orders import orders_wanted
@@ -31,6 +33,14 @@ def _euclidean(value: Value, axes: Shape) -> Value:
     if not axes:
         return ops.absolute(value)
     return ops.convert(ops.reshaped(length(widened(value), axes=axes), shape), dtype)
+
+
+def _smooth_when_squared(norm: Any, value: Value, axes: Shape) -> Any:
+    if type(norm) is Handle:
+        magnitudes.noted(
+            norm._read(), lambda: statistics.reduce(ops.reduce_sum, magnitudes.squared_size(value), axes)
+        )
+    return norm
 
 
 def _scale(sizes: Value, axes: Shape, order: float) -> Value:
@@ -66,7 +76,8 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: flo
     value = statistics.inexact(x)
     axes = statistics.sorted_axes(value, axis)
     if math.isfinite(ord) and ord not in (0, 1):
-        return statistics.finish(_power_norm(value, axes, float(ord)), axes, keepdims)
+        result = statistics.finish(_power_norm(value, axes, float(ord)), axes, keepdims)
+        return _smooth_when_squared(result, value, axes) if ord == 2 else result
     sizes = ops.absolute(value)
     # The largest of no sizes is 0, as their sum is.
     if ord == -math.inf or (ord == math.inf and 0 not in value.shape):
@@ -126,4 +137,5 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
         summed, kept = axes if abs(ord) == 1 else axes[::-1]
         sums = ops.reduce_sum(ops.absolute(value), axes=(summed,))
         norm = (ops.reduce_max if ord > 0 else ops.reduce_min)(sums, axes=(kept,))
-    return statistics.finish(norm, axes, keepdims)
+    result = statistics.finish(norm, axes, keepdims)
+    return _smooth_when_squared(result, value, axes) if ord == "fro" else result
