@@ -122,7 +122,9 @@ def _diagonal_values(value: Value, length: int, offset: int) -> Value:
     return ops.spread(value, (length,), placement(value))
 
 
-def diags(diagonals: Any, /, offsets: Any = 0, shape: Any = None, *, dtype: Any = None) -> Matrix:
+def diags(
+    diagonals: Any, /, offsets: Any = 0, shape: Any = None, *, format: str | None = None, dtype: Any = None
+) -> Matrix:
     """A matrix with `diagonals[i]` on the diagonal `offsets[i]` above the main one.
 
     With one offset, `diagonals` is that diagonal. A number fills a diagonal, and as in SciPy one that is too
@@ -147,14 +149,23 @@ def diags(diagonals: Any, /, offsets: Any = 0, shape: Any = None, *, dtype: Any 
     return Matrix(Entries(Pattern(shape, np.concatenate(rows), np.concatenate(cols)), values))
 
 
-def eye(m: int, n: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Matrix:
+def eye(
+    m: int,
+    n: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    format: str | None = None,
+    dtype: Any = None,
+    device: Any = None,
+) -> Matrix:
     """An `m` by `n` matrix with ones on the `k`th diagonal."""
     shape = matrix_shape((m, m if n is None else n))
     pattern = Pattern(shape, *_diagonal_positions(shape, *as_ints([k], "k")), is_sorted=True)
     return Matrix(Entries(pattern, unbox(xp.ones(pattern.count, dtype=dtype, device=device))))
 
 
-def kron(a: Any, b: Any, /) -> Matrix:
+def kron(a: Any, b: Any, /, *, format: str | None = None) -> Matrix:
     """The Kronecker product of two sparse matrices."""
     own = [part._entries().backend for part in (a, b) if isinstance(part, Matrix)]
     backend = own[0] if own else ambient_backend()

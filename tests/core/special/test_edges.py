@@ -1,5 +1,6 @@
 """Special functions at poles, bounds and infinities, and with unusual arguments."""
 
+import importlib
 import inspect
 import itertools
 import math
@@ -239,3 +240,7 @@ def test_numpy_needs_no_scipy():
         print(xg.special.erf(0.5), xg.grad(xg.special.gammaln)(1.0), xg.special.betainc(2, 1, 0.5))
     """)
     assert_close(np.array(output.split(), float), [math.erf(0.5), -np.euler_gamma, 0.25], rtol=1e-14)
+
+
+def test_every_path_gives_the_one_module():
+    assert importlib.import_module("xpgrad.xp.special") is special is xg.xp.special

@@ -1,5 +1,7 @@
 """Special functions, under SciPy's names and with its values, on every backend and to any order."""
 
+import sys as _sys
+
 from xpgrad.core import primitives as _ops
 from xpgrad.core.xp.special import (
     bessel,
@@ -120,6 +122,9 @@ pseudo_huber = _ufunc(
 
 psi = UFUNC_RULES["psi"] = digamma
 jn = jv
+
+# `import xpgrad.xp.special` runs this file under that name, and must give the one module.
+_sys.modules[__name__] = _sys.modules["xpgrad.core.xp.special"]
 
 __all__ = [
     "beta",
