@@ -13,6 +13,7 @@ from benchmarks.filling import FILL, time_filling
 from benchmarks.harness import CHEAP_COLD_SECONDS, Settings, run_workload
 from benchmarks.import_time import time_imports
 from benchmarks.isolation import usable_processors
+from benchmarks.jacobians import JACOBIANS, measure_jacobians
 from benchmarks.results import Results, Status
 from benchmarks.runners import RUNNERS
 from benchmarks.targets import judge
@@ -29,10 +30,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--workloads",
         nargs="+",
-        choices=[FILL, *BUILDERS],
+        choices=[FILL, *BUILDERS, JACOBIANS],
         default=[FILL, *DEFAULT_WORKLOADS],
         metavar="NAME",
-        help=f"any of {FILL}, {', '.join(BUILDERS)} (default: the first {1 + len(DEFAULT_WORKLOADS)})",
+        help=f"any of {FILL}, {', '.join(BUILDERS)}, {JACOBIANS} "
+        f"(default: the first {1 + len(DEFAULT_WORKLOADS)})",
     )
     add(
         "--runners",
@@ -72,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
     settings = Settings(options.threads, options.timeout, options.repeats)
     runners = [runner for name, runner in RUNNERS.items() if name in options.runners]
-    workloads = [name for name in dict.fromkeys(options.workloads) if name != FILL]
+    workloads = [name for name in dict.fromkeys(options.workloads) if name in BUILDERS]
 
     results: Results = {}
     references: dict[str, str | None] = {}
@@ -84,7 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     filling = time_filling(settings) if FILL in options.workloads and "xpgrad" in options.runners else None
 
-    run = report.Run(settings, results, references, imports, judge(results, imports, filling), filling)
+    jacobians = measure_jacobians(settings) if JACOBIANS in options.workloads else None
+
+    verdicts = judge(results, imports, filling) + (jacobians.verdicts() if jacobians else [])
+    run = report.Run(settings, results, references, imports, verdicts, filling, jacobians)
     report.show(run, Console())
     if options.json:
         options.json.write_text(json.dumps(report.as_json(run), indent=2) + "\n")

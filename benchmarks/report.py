@@ -16,6 +16,7 @@ from rich.text import Text
 from benchmarks.filling import LONG, SHORT, FillTimes
 from benchmarks.harness import Settings
 from benchmarks.import_time import ImportTimes
+from benchmarks.jacobians import JacobianFigures
 from benchmarks.results import Results, Status, pair_ratios
 from benchmarks.targets import Verdict
 
@@ -31,6 +32,7 @@ class Run:
     imports: ImportTimes | None
     verdicts: list[Verdict]
     filling: FillTimes | None = None
+    jacobians: JacobianFigures | None = None
 
 
 def describe_system() -> dict[str, str]:
@@ -124,6 +126,11 @@ def show(run: Run, console: Console) -> None:
     if filling := run.filling:
         times = f"{SHORT:,} entries {_duration(filling.short)}, {LONG:,} entries {_duration(filling.long)}"
         notes.append(filling.reason or f"Gradient of filling {times}")
+    if jacobians := run.jacobians:
+        for name, figure in jacobians.figures.items():
+            label, _, unit = name.rpartition(" ")
+            notes.append(f"{label}: {_duration(figure) if unit == 's' else f'{figure / 2**20:.1f} MiB'}")
+        notes += jacobians.reasons
     console.print(Text("\n".join(notes)))
     tables = (_figures_table(run.results), _ratios_table(run.results), _problems_table(run.results))
     for table in (*tables, _targets_table(run.verdicts)):

@@ -1,0 +1,174 @@
+"""Sparse Jacobians and long loops: how their cost grows, and bundle adjustment beside JAX."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from benchmarks import bundle
+from benchmarks.harness import Settings
+from benchmarks.isolation import run_python
+from benchmarks.targets import Verdict
+
+JACOBIANS = "jacobians"
+# Subject, what the ratio is called, its two figures, and the limit.
+_TARGETS = (
+    ("stencil, first call", "seconds", "stencil 300 s", None, 5.0),
+    ("stencil, first call", "600^2 / 300^2 cells", "stencil 600 s", "stencil 300 s", 5.0),
+    ("bundle, steady", "xpgrad.jit / jax.jit", "bundle jit s", "bundle jax s", 1.5),
+    ("bundle, steady", "xpgrad / jax.jit", "bundle eager s", "bundle jax s", 1.5),
+    ("loop, time", "100,000 / 10,000 steps", "loop 100000 s", "loop 10000 s", 12.0),
+    ("loop, memory", "100,000 / 10,000 steps", "loop 100000 bytes", "loop 10000 bytes", 12.0),
+    ("scan, memory", "checkpointed / plain", "scan checkpointed bytes", "scan plain bytes", 0.1),
+)
+
+
+def _seconds(run: Callable[[], Any]) -> float:
+    start = perf_counter()
+    run()
+    return perf_counter() - start
+
+
+def _steady_seconds(run: Callable[[], Any]) -> float:
+    return median([_seconds(run) for _ in range(33)][3:])
+
+
+def _peak_bytes(run: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _require_close(found: Any, expected: Any) -> None:
+    if not abs(found - expected).max() <= 1e-9 * abs(expected).max():
+        raise ArithmeticError("the derivative is not the expected one")
+
+
+def stencil(side: int) -> dict[str, float]:
+    """The first call detects the pattern, colours it and evaluates it."""
+    from scipy import sparse
+
+    import xpgrad as xg
+
+    def residual(u: Any) -> Any:
+        wide = np.pad(u, 1)
+        return wide[2:, 1:-1] + wide[:-2, 1:-1] + wide[1:-1, 2:] + wide[1:-1, :-2] - 4 * u + u**3
+
+    jacobian, u = xg.jacobian(residual, sparsity="auto"), np.random.default_rng(0).random((side, side))
+    jacobian(u[:40, :40])
+    found: list[Any] = []
+    seconds = _seconds(lambda: found.append(jacobian(u)))
+    line = sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
+    _require_close(found[0], sparse.kronsum(line, line) + sparse.diags_array(3 * u.ravel() ** 2))
+    return {f"stencil {side} s": seconds}
+
+
+def adjustment() -> dict[str, float]:
+    """JAX gives only the dense block of each observation, in the faster of its two modes."""
+    import jax
+
+    import xpgrad as xg
+
+    jax.config.update("jax_enable_x64", True)
+    scene = bundle.scene()
+
+    def residuals(cameras: Any, points: Any) -> Any:
+        return bundle.projected(xg.xp, cameras[scene.camera_of], points[scene.point_of]) - scene.seen
+
+    def by_hand(mode: Any, cameras: Any, points: Any, camera_of: Any, point_of: Any) -> Any:
+        one = mode(partial(bundle.projected, jax.numpy), (0, 1))
+        return jax.vmap(one)(cameras[camera_of], points[point_of])
+
+    eager, placed = xg.jacobian(residuals, (0, 1), sparsity="auto"), list(map(jax.numpy.asarray, scene[:4]))
+    peers = [jax.jit(partial(by_hand, mode)) for mode in (jax.jacfwd, jax.jacrev)]
+    times = [_steady_seconds(lambda peer=peer: jax.block_until_ready(peer(*placed))) for peer in peers]
+    figures = {"bundle jax s": min(times)}
+    for name, jacobian in ("jit", xg.jit(eager)), ("eager", eager):
+        run = partial(jacobian, scene.cameras, scene.points)
+        figures[f"bundle {name} first call s"] = _seconds(run)
+        figures[f"bundle {name} s"] = _steady_seconds(run)
+        for found, expected in zip(run(), peers[0](*placed)):
+            _require_close(found.data, np.ravel(expected))
+    return figures
+
+
+def loop(steps: int) -> dict[str, float]:
+    import xpgrad as xg
+
+    def final(x: Any, count: int) -> Any:
+        for _ in range(count):
+            x = x - 1e-5 * x * x
+        return xg.xp.sum(x)
+
+    gradient, start = xg.grad(final), np.ones(4)
+    x, slope = start, start
+    for _ in range(steps):
+        x, slope = x - 1e-5 * x * x, slope * (1 - 2e-5 * x)
+    run = partial(gradient, start, steps)
+    _require_close(run(), slope)
+    return {f"loop {steps} s": _seconds(run), f"loop {steps} bytes": _peak_bytes(run)}
+
+
+def scan() -> dict[str, float]:
+    import xpgrad as xg
+
+    def final(x: Any, checkpoint: bool) -> Any:
+        return xg.scan(lambda c, _: (xg.xp.sin(c), None), x, length=10_000, checkpoint=checkpoint)[0].sum()
+
+    plain, checkpointed = (partial(xg.grad(final), np.ones(500), flag) for flag in (False, True))
+    _require_close(checkpointed(), plain())
+    return {"scan plain bytes": _peak_bytes(plain), "scan checkpointed bytes": _peak_bytes(checkpointed)}
+
+
+_REPEATED = {"stencil 300": partial(stencil, 300), "stencil 600": partial(stencil, 600)}
+_REPEATED |= {"loop 10000": partial(loop, 10_000), "loop 100000": partial(loop, 100_000)}
+_JOBS = {**_REPEATED, "bundle": adjustment, "scan": scan}
+
+
+@dataclass
+class JacobianFigures:
+    """Medians, by a name that ends in the unit; and why any are missing."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+
+    def verdicts(self) -> list[Verdict]:
+        verdicts = []
+        for subject, pair, above, below, limit in _TARGETS:
+            top, bottom = self.figures.get(above), self.figures.get(below) if below else 1
+            verdicts.append(Verdict(subject, pair, top / bottom if top and bottom else None, limit))
+        return verdicts
+
+
+def measure_jacobians(settings: Settings) -> JacobianFigures:
+    samples: dict[str, list[float]] = {}
+    failed: dict[str, str] = {}
+    for job in [*_JOBS, *list(_REPEATED) * (settings.repeats - 1)]:
+        if job in failed:
+            continue
+        arguments = ["-m", "benchmarks.jacobians", job]
+        try:
+            status, last_line = run_python(arguments, threads=settings.threads, timeout=settings.timeout)
+        except subprocess.TimeoutExpired:
+            status, last_line = 1, f"It took over {settings.timeout:g} s"
+        if status != 0:
+            failed[job] = f"{job} failed. {last_line}"
+            continue
+        for name, figure in json.loads(last_line).items():
+            samples.setdefault(name, []).append(figure)
+    return JacobianFigures({name: median(own) for name, own in samples.items()}, list(failed.values()))
+
+
+if __name__ == "__main__":
+    print(json.dumps(_JOBS[sys.argv[1]]()))
