@@ -6,9 +6,8 @@ import numpy as np
 
 from xpgrad.backends.base import DType
 from xpgrad.core import primitives as ops
-from xpgrad.core.primitives.matrices.alerts import alert
 from xpgrad.core.values import Value, dtype_of
-from xpgrad.errors import ArgumentValueError
+from xpgrad.jacobians.checks import largest_finite, magnitude, unless
 from xpgrad.jacobians.modes import Modes
 
 _NOT_HOLOMORPHIC = (
@@ -22,18 +21,6 @@ def block_dtype(output: Value, primal: Value) -> DType:
     """The argument's precision, and complex if either is."""
     dtype = dtype_of(primal)
     return np.promote_types(dtype, np.complex64) if dtype_of(output).kind == "c" else dtype
-
-
-def magnitude(x: Value) -> Value:
-    return ops.absolute(ops.stop_gradient(x))
-
-
-def largest_finite(sizes: Value) -> Value:
-    zero = dtype_of(sizes).type(0)
-    if 0 in sizes.shape:
-        return zero
-    finite, axes = ops.where(ops.isfinite(sizes), sizes, zero), tuple(range(len(sizes.shape)))
-    return ops.reshaped(ops.reduce_max(finite, axes=axes), ()) if axes else finite
 
 
 def _imaginary(x: Value) -> Value:
@@ -59,5 +46,5 @@ def entries(
         gap = magnitude(ops.subtract(along_imaginary, ops.multiply(along_real, own.type(1j))))
         sizes, tolerance = magnitude(along_real), max(map(modes.tolerance, (own, dtype)))
         allowed = ops.multiply(ops.add(sizes, ops.multiply(largest_finite(sizes), tolerance)), tolerance)
-        slope = alert(slope, ops.less(allowed, gap), message=_NOT_HOLOMORPHIC, fatal=ArgumentValueError)
+        slope = unless(slope, ops.less(allowed, gap), message=_NOT_HOLOMORPHIC)
     return ops.conjugate(slope) if reverse else slope

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from xpgrad.ad.engine import Arrays, Engine, FlatFunction, cannot_nest, nests
 from xpgrad.ad.engines import handles, values_of
 from xpgrad.ad.flattening import FlatCall, derivative_frame
 from xpgrad.ad.unit_directions import direction_count
-from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, Results
 from xpgrad.core.graph import Var
-from xpgrad.core.values import Value, dtype_of, placement
+from xpgrad.core.values import Value, placement
 from xpgrad.jacobians.convention import block_dtype
 from xpgrad.jacobians.dense import dense_blocks, require_room_for_blocks, zero_block
 from xpgrad.jacobians.memory import fitting_chunk
@@ -32,8 +31,14 @@ class Derivative:
         self.modes = Modes.of(engines[0])
         if self.is_second and engines[1] is not None and not nests(engines[1]):
             raise cannot_nest(engines[1])
-        self.own_sizes = survey(call, call.primals)
-        self.sizes = self._sizes_of_jacobian() if self.is_second else self.own_sizes
+
+    @cached_property
+    def own_sizes(self) -> Survey:
+        return survey(self.call, self.primals)
+
+    @cached_property
+    def sizes(self) -> Survey:
+        return self._sizes_of_jacobian() if self.is_second else self.own_sizes
 
     def _blocks_of(self, outputs: Iterable[Value]) -> list[Var]:
         return [
@@ -52,12 +57,13 @@ class Derivative:
         held = own.total + own.peak * count + own.examples * sum(map(bytes_of, blocks))
         return Survey(blocks, own.examples, held, held)
 
-    def _function(self, inner: Engine | None, boxing: Callable[..., Arguments] = Arguments) -> FlatFunction:
-        f = partial(self.call, boxing=boxing)
+    def function(self, inner: Engine | None, boxing: Callable[..., Arguments] = Arguments) -> FlatFunction:
+        """What is differentiated once more. `inner` takes a Hessian's first derivative."""
+        f, sizes = partial(self.call, boxing=boxing), self.own_sizes
 
         def jacobian(*arrays: Any) -> Arrays:
             with derivative_frame(inner):
-                blocks = dense_blocks(Modes.of(inner), f, values_of(arrays), self.own_sizes, None)
+                blocks = dense_blocks(Modes.of(inner), f, values_of(arrays), sizes, None)
             return handles(list(itertools.chain(*blocks)))
 
         return jacobian if self.is_second else f
@@ -68,7 +74,7 @@ class Derivative:
         tree = self.call.parameters.arrange([self._nested(take, depth - 1) for _ in self.primals])
         return tree if self.is_many else tree[0]
 
-    def _tree(self, blocks: Iterable[Any], constant: Callable[[Value, Value], Any]) -> Any:
+    def tree(self, blocks: Iterable[Any], constant: Callable[[Value, Value], Any]) -> Any:
         """`constant(output, primal)` makes a block of a result that has no derivative, such as an integer."""
         remaining, parts = iter(blocks), []
         for exact in self.call.exact:
@@ -79,59 +85,16 @@ class Derivative:
             parts.append(self._nested(own.__next__, len(self.engines)))
         return self.call.structure.unflatten(parts)
 
-    def _blocks_in(self, tree: Any, count: int) -> list[Any]:
-        """The inverse of `_tree`."""
-        numbers, structure = trees.flatten(self._tree(range(count), lambda *_: -1))
+    def blocks_in(self, tree: Any, count: int) -> list[Any]:
+        """The inverse of `tree`."""
+        numbers, structure = trees.flatten(self.tree(range(count), lambda *_: -1))
         found = dict(zip(numbers, trees.flatten_like(structure, tree, "A tree of sparsity patterns")))
         return [found[number] for number in range(count)]
 
     def dense(self, chunk: int | None) -> Callable[[Results], Any]:
         """Compute the blocks now. The function returned hands them to the caller."""
         require_room_for_blocks(self.sizes, self.primals, "Hessian" if self.is_second else "Jacobian")
-        blocks = dense_blocks(self.modes, self._function(self.engines[-1]), self.primals, self.sizes, chunk)
-        return lambda results: self._tree(
+        blocks = dense_blocks(self.modes, self.function(self.engines[-1]), self.primals, self.sizes, chunk)
+        return lambda results: self.tree(
             map(results.give, itertools.chain(*blocks)), lambda *ends: results.give(zero_block(*ends))
         )
-
-    def sparse(self, sparsity: Any, chunk: int | None) -> Callable[[Results], Any]:
-        """As `dense`, for `sparsity` that is "auto" or a pattern."""
-        from xpgrad.jacobians.sparsity import detection, evaluation, patterns
-        from xpgrad.jacobians.sparsity.matrices import BlockPattern, matrix
-
-        outputs, inner = self.sizes.outputs, Modes.of(self.engines[-1])
-        if self.is_second:
-            require_room_for_blocks(
-                self.own_sizes, self.primals, "Jacobian, of which this is the derivative,"
-            )
-        if is_found := isinstance(sparsity, str):
-            pattern = detection.detect(partial(self._function, None), self.primals, self.modes)
-        else:
-            pattern = patterns.given_pattern(sparsity, outputs, self.primals, self._blocks_in)
-        dtypes = [dtype_of(x) for x in (*outputs, *self.primals)]
-        is_real = all(dtype.kind == "f" for dtype in dtypes)
-        symmetric = self.is_second and is_real and [x.shape for x in self.own_sizes.outputs] == [()]
-        blocks = evaluation.sparse_blocks(
-            self.modes,
-            self._function(self.engines[-1]),
-            self.primals,
-            self.sizes,
-            chunk,
-            patterns.symmetrised(pattern) if symmetric else pattern,
-            symmetric=symmetric,
-            tolerance=max((modes.tolerance(t) for modes in (self.modes, inner) for t in dtypes), default=0),
-            # The pattern of a Hessian is found from the rules, which another inner engine may not go by.
-            check=not is_found or (self.is_second and not inner.follow_rules),
-        )
-
-        def empty(output: Value, primal: Value) -> tuple[BlockPattern, Value]:
-            return BlockPattern.empty(output, primal), ops.zeros((0,), dtype_of(primal), placement(primal))
-
-        def build(results: Results) -> Any:
-            def give(own: BlockPattern, values: Value) -> Any:
-                return matrix(own, [results.give(values)])
-
-            return self._tree(
-                itertools.starmap(give, itertools.chain(*blocks)), lambda *ends: give(*empty(*ends))
-            )
-
-        return build

@@ -56,9 +56,14 @@ def _operator(
     @functools.wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         call = FlatCall(f, args, kwargs, positions(argnums, len(args)), has_aux=has_aux)
-        with call.frame(engines[0]):
-            wanted = Derivative(call, engines, is_many=isinstance(argnums, (tuple, list, range)))
-            build = wanted.dense(chunk) if sparsity is None else wanted.sparse(sparsity, chunk)
+        wanted = Derivative(call, engines, is_many=isinstance(argnums, (tuple, list, range)))
+        if sparsity is None:
+            with call.frame(engines[0]):
+                build = wanted.dense(chunk)
+        else:
+            from xpgrad.jacobians.sparsity.operator import sparse_derivative
+
+            build = sparse_derivative(wanted, sparsity, chunk)
         results = Results([*call.leaves, *call.primals])
         answer = (build(results), call.aux(results)) if has_aux else build(results)
         results.commit(call.writes)

@@ -1,1 +1,1 @@
-"""Finding where a Jacobian has entries, and computing those alone."""
+"""Sparse derivatives: finding a pattern, colouring it, and evaluating its entries."""

@@ -15,7 +15,7 @@ from xpgrad.core.values import BOOL, Tracer, Value, concrete, is_inexact, placem
 from xpgrad.errors import ConversionError, XpgradError
 from xpgrad.jacobians.sparsity.sets import Ints
 
-_VIEWS = ("reshape", "permute", "broadcast_to", "index")
+VIEWS = ("reshape", "permute", "broadcast_to", "index")
 _POSITIONS = (ops.argsort, ops.argmax, ops.argmin)
 
 
@@ -34,11 +34,11 @@ class Among(NamedTuple):
 def on_host(value: Value, *, guard: bool) -> Ints | None:
     """A copy of the integers or booleans in `value`; of floats, which are not 0. None if it can vary.
 
-    With `guard`, integers that are an input of `jit` are read, and it traces again when they change.
+    With `guard`, an input of `jit` is read, and it traces again when what was read changes.
     """
-    if guard and not is_inexact(value):
+    if guard:
         try:
-            value = concrete(value, int)
+            value = concrete(ops.convert(value, BOOL) if is_inexact(value) else value, int)
         except ConversionError:
             return None
     if isinstance(value, Tracer) and (value := value.trace.constant(value)) is None:
@@ -87,13 +87,13 @@ def _shifted(node: Node, among: Among, other: Any, *, is_first: bool) -> Among |
 def _computed(node: Node, args: Sequence[Any]) -> Any:
     primitive = getattr(node.primitive, "original", node.primitive)
     uncertain = [type(arg) is Among for arg in args]
-    if uncertain == [True] and primitive.name in _VIEWS:
+    if uncertain == [True] and primitive.name in VIEWS:
         return args[0]._replace(first=np.asarray(primitive.evaluate([args[0].first], node.params)))
     if uncertain in ([True, False], [False, True]):
         return _shifted(node, *args[:: 1 if uncertain[0] else -1], is_first=uncertain[0])
     if any(uncertain):
         return None
-    if is_inexact(node.outputs[0]) and primitive.name not in _VIEWS:
+    if is_inexact(node.outputs[0]) and primitive.name not in VIEWS:
         return np.asarray(args[0] != 0)
     params = {**node.params, "backend": NUMPY} if "backend" in node.params else node.params
     try:
@@ -115,7 +115,7 @@ def known_result(node: Node, operands: Sequence[Any]) -> Known | None:
     # Of a float only its zeros are known, and they outlast only views and conversions.
     takes_floats, gives_float = any(map(is_inexact, node.inputs)), is_inexact(node.outputs[0])
     if (takes_floats or gives_float) and not (
-        primitive.name in _VIEWS or (gives_float and primitive.name.startswith("to_"))
+        primitive.name in VIEWS or (gives_float and primitive.name.startswith("to_"))
     ):
         return None
     return Known(lambda *args: _computed(node, args if operands else ()), operands)

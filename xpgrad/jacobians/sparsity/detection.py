@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpgrad.ad.finite_diff import FiniteDiffEngine
+from xpgrad.core.custom_call import Rules
 from xpgrad.core.graph import Atom, Graph, Var
 from xpgrad.core.values import Value, is_inexact
 from xpgrad.errors import ConversionError, UnsupportedError
@@ -26,7 +27,16 @@ from xpgrad.sparse.pattern import Pattern
 
 # The newest pattern is kept whatever its size.
 _MOST_PATTERNS, _MOST_ENTRIES = 16, 1 << 24
-_PLAIN_PARAMS = (bool, int, str, tuple, range, type(None))
+
+
+class Effort(NamedTuple):
+    """Under `jit` only indices are read at the price of a guard, or with `guards_all` masks and zeros too.
+
+    Detection gives up with `TooLargeError` when one op has more entries than `most`.
+    """
+
+    guards_all: bool = False
+    most: float = math.inf
 
 
 class _Found(NamedTuple):
@@ -39,7 +49,7 @@ _kept: list[_Found] = []
 _lock = threading.Lock()
 
 
-def _signature(graph: Graph) -> Hashable:
+def signature_of(graph: Graph) -> Hashable:
     """All that the rules see of a graph. Floats and Python functions are not among it."""
     numbers = {var: number for number, var in enumerate(graph.inputs)}
 
@@ -56,9 +66,9 @@ def _signature(graph: Graph) -> Hashable:
     lines = []
     for node in graph.nodes:
         params = [
-            (name, _signature(value) if type(value) is Graph else value)
+            (name, signature_of(value) if type(value) is Graph else value)
             for name, value in node.params.items()
-            if type(value) is Graph or type(value) in _PLAIN_PARAMS
+            if not (callable(value) or isinstance(value, (float, Rules)))
         ]
         inputs = names(node.inputs)
         numbers.update({var: len(numbers) + k for k, var in enumerate(node.outputs)})
@@ -73,13 +83,16 @@ def _keep(found: _Found) -> None:
             _kept.pop()
 
 
-def _pattern(program: Program, kind: Kind) -> Pattern:
-    signature = kind, len(program.constants), program.results, _signature(program.graph)
+def _pattern(program: Program, kind: Kind, effort: Effort) -> Pattern:
+    signature = kind, len(program.constants), program.results, signature_of(program.graph)
     reads: dict[tuple[int, bool], Any] = {}
 
     def constant(number: int, guard: bool) -> Any:
         if (number, guard) not in reads:
-            reads[number, guard] = on_host(program.constants[number], guard=guard)
+            value = program.constants[number]
+            reads[number, guard] = on_host(
+                value, guard=effort.guards_all or (guard and not is_inexact(value))
+            )
         return reads[number, guard]
 
     def is_as_before(read: tuple[int, bool], before: Any) -> bool:
@@ -93,7 +106,7 @@ def _pattern(program: Program, kind: Kind) -> Pattern:
         graph = program.graph
         ends = graph.outputs[: program.results], graph.inputs[len(program.constants) :]
         height, width = (sum(math.prod(x.shape) for x in end) for end in ends)
-        rows, cols = propagation.entries(program, constant)
+        rows, cols = propagation.entries(program, constant, effort.most)
         if kind is Kind.PULLBACK:
             found = _Found(signature, reads, pattern_from((width, height), cols, rows))
         else:
@@ -102,23 +115,23 @@ def _pattern(program: Program, kind: Kind) -> Pattern:
     return found.pattern
 
 
-def _by_rules(boxable: Boxable, primals: Sequence[Value]) -> Pattern:
+def _by_rules(boxable: Boxable, primals: Sequence[Value], effort: Effort) -> Pattern:
     try:
         program, kind = record(boxable, primals, Kind.PUSHFORWARD), Kind.PUSHFORWARD
     except UnsupportedError:
         program, kind = record(boxable, primals, Kind.PULLBACK), Kind.PULLBACK
-    return _pattern(program, kind)
+    return _pattern(program, kind, effort)
 
 
-def detect(boxable: Boxable, primals: Sequence[Value], modes: Modes) -> Pattern:
+def detect(boxable: Boxable, primals: Sequence[Value], modes: Modes, effort: Effort) -> Pattern:
     """A row for each element of the results, and a column for each of `primals`."""
     if modes.follow_rules:
-        return _by_rules(boxable, primals)
-    by_values = _pattern(record(boxable, primals, Kind.VALUES), Kind.VALUES)
+        return _by_rules(boxable, primals, effort)
+    by_values = _pattern(record(boxable, primals, Kind.VALUES), Kind.VALUES, effort)
     if type(modes.forward) is FiniteDiffEngine:
         return by_values
     # Another's engine may go by custom rules or by values.
     try:
-        return united(by_values, _by_rules(boxable, primals))
+        return united(by_values, _by_rules(boxable, primals, effort))
     except (UnsupportedError, ConversionError):
         return by_values

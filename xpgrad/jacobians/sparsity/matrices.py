@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,8 +32,12 @@ class BlockPattern(Pattern):
         return self.cols.astype(dtype), np.searchsorted(self.rows, np.arange(self.shape[0] + 1)).astype(dtype)
 
 
+# By result, then by argument.
+SparseBlocks: TypeAlias = list[list[tuple[BlockPattern, Value]]]
+
+
 class _Derivative(Matrix):
-    """A `Matrix` that becomes the library's own as it leaves the last transform, so `jit(f)` gives what `f` does."""
+    """It becomes the library's own as it leaves the last transform, so `jit(f)` gives what `f` does."""
 
     __slots__ = ()
 

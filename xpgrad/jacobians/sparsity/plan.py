@@ -61,6 +61,10 @@ class Plan(NamedTuple):
     blocks: list[list[Block]]
     uses_symmetry: bool
 
+    @property
+    def passes(self) -> int:
+        return self.forward.passes + self.reverse.passes
+
 
 def _seeds(colours: Ints, shapes: tuple[Shape, ...]) -> Seeds:
     parts = np.split(colours, offsets_of(shapes)[1:-1])

@@ -16,7 +16,7 @@ from xpgrad.core.values import is_inexact
 from xpgrad.jacobians.sparsity.constants import Known, known_result
 from xpgrad.jacobians.sparsity.recording import Program
 from xpgrad.jacobians.sparsity.rules import Context, has_labels, labels_of, rule_for
-from xpgrad.jacobians.sparsity.sets import Ints, require_room_for_entries
+from xpgrad.jacobians.sparsity.sets import Ints
 
 
 def _literal(atom: Atom) -> Known | None:
@@ -116,14 +116,14 @@ def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]
     return carry
 
 
-def entries(program: Program, constant: Callable[[int, bool], Any]) -> tuple[Ints, Ints]:
+def entries(program: Program, constant: Callable[[int, bool], Any], most: float) -> tuple[Ints, Ints]:
     """The elements of the results and of the directions that may be linked, sorted by the first.
 
     `constant(number, guard)` reads one of the program's constants.
     """
     graph, count = program.graph, len(program.constants)
     sizes = [math.prod(var.shape) for var in graph.inputs[count:]]
-    sets = Context(sum(sizes))
+    sets = Context(sum(sizes), most)
     inputs: list[Any] = [Known(lambda guard, n=n: constant(n, guard)) for n in range(count)]
     for var, size, end in zip(graph.inputs[count:], sizes, itertools.accumulate(sizes)):
         inputs.append(np.arange(end - size + 1, end + 1).reshape(var.shape) if size else None)
@@ -132,7 +132,7 @@ def entries(program: Program, constant: Callable[[int, bool], Any]) -> tuple[Int
     escaped = zip(found[program.results :], graph.outputs[program.results :])
     if any(labels.any() if is_inexact(var) else sets.was_tested for labels, var in escaped):
         # A direction went through plain code, and may have come back anywhere.
-        require_room_for_entries(len(labels) * sets.elements)
+        sets.require_room(len(labels) * sets.elements)
         return np.divmod(np.arange(len(labels) * sets.elements), sets.elements)
     counts, members = sets.members(labels)
     return np.repeat(np.arange(len(labels)), counts), members.astype(np.int64)

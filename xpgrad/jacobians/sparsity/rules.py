@@ -16,6 +16,7 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Node
 from xpgrad.core.primitives.dispersion import Dispersion
+from xpgrad.core.primitives.matrices.alerts import Passing
 from xpgrad.core.rules import Elementwise, Reduction
 from xpgrad.jacobians.sparsity.constants import Among, Known
 from xpgrad.jacobians.sparsity.sets import Ints, Sets
@@ -153,6 +154,16 @@ def _scatter_add(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     return _rows_added(sets, target, reachable, by_kind[:, None])
 
 
+def _scatter_replace(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
+    if type(ids := sets.read(operands[2], guard=True)) is not np.ndarray:
+        # Any row may be the one that is replaced, or may keep what it had.
+        return _scatter_add(sets, node, operands)
+    target, new = _data(node, operands, 2)
+    result = np.array(target)
+    result[ids] = new
+    return result
+
+
 def _over_axes(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     return sets.along(operands[0], node.params["axes"] if "axes" in node.params else [node.params["axis"]])
 
@@ -239,10 +250,10 @@ _BY_NAME: dict[str, Rule] = {
     "put_add": _add_to_elements,
     "take": _take,
     "scatter_add": _scatter_add,
+    "scatter_replace": _scatter_replace,
     "convolution": _convolution,
     "matmul": _matmul,
     "sparse_product": _sparse_product,
-    "alert": lambda sets, node, operands: operands[0],
 }
 
 
@@ -251,6 +262,8 @@ def rule_for(node: Node) -> Rule:
     primitive = node.primitive
     if isinstance(primitive, Elementwise):
         return _elementwise
+    if isinstance(primitive, Passing):
+        return lambda sets, node, operands: operands[0]
     if isinstance(primitive, (Reduction, Dispersion)):
         return _over_axes
     return _solve if isinstance(primitive, ops.Solver) else _BY_NAME.get(primitive.name, _everything)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpgrad.errors import TooLargeError
 from xpgrad.jacobians.memory import require_room
 
 Ints: TypeAlias = "np.ndarray[Any, Any]"
@@ -23,16 +24,6 @@ def distinct(keys: Ints) -> Ints:
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if keys.size else keys
 
 
-def require_room_for_entries(count: int) -> None:
-    require_room(
-        count * _WORKING_BYTES,
-        None,
-        f"A sparsity pattern with {count:,} entries",
-        "Something in the function makes many results depend on many arguments, such as a sum, a solve or "
-        "a loop of unknown length. Give the pattern if you know a smaller one, or use xg.jvp and xg.vjp.",
-    )
-
-
 def _appended(buffer: Ints, used: int, new: Ints) -> Ints:
     if used + len(new) > len(buffer):
         buffer = np.concatenate([buffer[:used], np.empty(used + len(new), buffer.dtype)])
@@ -43,11 +34,24 @@ def _appended(buffer: Ints, used: int, new: Ints) -> Ints:
 class Sets:
     """Label 0 is the empty set, and label `k + 1` holds element `k` alone."""
 
-    def __init__(self, elements: int) -> None:
-        self.elements = elements
+    def __init__(self, elements: int, most: float) -> None:
+        self.elements, self._most = elements, most
         self._count = elements + 1
         self._members = np.arange(elements, dtype=np.int32 if elements < 2**31 else np.int64)
         self._starts = np.concatenate([[0], np.arange(elements + 1)])
+
+    def require_room(self, entries: int) -> None:
+        what = f"A sparsity pattern with {entries:,} entries"
+        if entries > self._most:
+            raise TooLargeError(f"{what} is larger than was allowed.")
+        require_room(
+            entries * _WORKING_BYTES,
+            None,
+            what,
+            "Something in the function makes many results depend on many arguments, such as a sum, a solve "
+            "or a loop of unknown length. Give the pattern if you know a smaller one, or use xg.jvp and "
+            "xg.vjp.",
+        )
 
     def sizes(self, labels: Ints) -> Ints:
         return self._starts[labels + 1] - self._starts[labels]  # type: ignore[no-any-return]
@@ -57,7 +61,7 @@ class Sets:
         sizes = self.sizes(labels)
         ends = np.cumsum(sizes)
         total = int(ends[-1]) if len(ends) else 0
-        require_room_for_entries(total + int(self._starts[self._count]) // 8)
+        self.require_room(total + int(self._starts[self._count]) // 8)
         return sizes, self._members[np.repeat(self._starts[labels] - ends + sizes, sizes) + np.arange(total)]
 
     def _added(self, sizes: Ints, members: Ints) -> Ints:
