@@ -278,6 +278,7 @@ def written(value: Value, key: Any, source: Any) -> Value:
 
 
 def setitem(handle: Handle, key: Any, source: Any) -> None:
+    aliasing.refuse_shuffle(handle, source)
     # NumPy refuses its own scalars too, but to the standard they are 0-d arrays, and SciPy writes to them.
     if is_weak(handle):
         raise ArgumentTypeError("A number cannot be assigned into. Make it an array with xp.asarray first.")

@@ -12,7 +12,7 @@ from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle, is_weak
 from xpgrad.core.operands import as_dtype, box, box_new, cast, promote, unbox, unshared
-from xpgrad.core.primitives import spacing
+from xpgrad.core.primitives import magnitudes, spacing
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import BOOL, HOST_SCALARS, PYTHON_SCALARS, Tracer, Value, dtype_of, placement
 from xpgrad.core.xp import integers
@@ -122,7 +122,7 @@ def _power(x: Value, y: Value) -> Value:
     if _is("i", y):
         y = ops.natural_exponent(y)
     if type(y) in HOST_SCALARS and y == 2:
-        return ops.square(x)
+        return magnitudes.square(x)
     if type(y) in HOST_SCALARS and y == 0.5:
         return ops.sqrt(x)
     return ops.power(x, y)
@@ -142,7 +142,7 @@ def _false_then_true(x: Value, y: Value) -> Value:
     return ops.logical_and(ops.logical_not(x), y)
 
 
-abs = _unary("abs", _unless("bu", ops.absolute), ANY)
+abs = _unary("abs", _unless("bu", magnitudes.absolute), ANY)
 acos = _unary("acos", ops.acos, INEXACT)
 acosh = _unary("acosh", ops.acosh, INEXACT)
 add = _binary("add", ops.add, ANY, ops.logical_or)
@@ -175,7 +175,7 @@ greater_equal = _binary(
     ORDERED,
     lambda x, y: ops.logical_not(_false_then_true(x, y)),
 )
-hypot = _binary("hypot", ops.hypot, REAL_FLOAT)
+hypot = _binary("hypot", magnitudes.hypot, REAL_FLOAT)
 isfinite = _unary("isfinite", lambda x: ops.isfinite(x) if _is("fc", x) else ops.equal(x, x), ANY)
 isinf = _unary("isinf", _never_for_integers(ops.isinf), ANY)
 isnan = _unary("isnan", _never_for_integers(ops.isnan), ANY)
@@ -208,7 +208,7 @@ signbit = _unary("signbit", ops.signbit, REAL_FLOAT)
 sin = _unary("sin", ops.sin, INEXACT)
 sinh = _unary("sinh", ops.sinh, INEXACT)
 sqrt = _unary("sqrt", ops.sqrt, INEXACT)
-square = _unary("square", ops.square, NUMBERS)
+square = _unary("square", magnitudes.square, NUMBERS)
 subtract = _binary("subtract", ops.subtract, NUMBERS)
 tan = _unary("tan", ops.tan, INEXACT)
 tanh = _unary("tanh", ops.tanh, INEXACT)

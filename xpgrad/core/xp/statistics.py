@@ -25,7 +25,7 @@ from xpgrad.core.operands import (
     unbox,
     unshared,
 )
-from xpgrad.core.primitives import dispersion
+from xpgrad.core.primitives import dispersion, magnitudes
 from xpgrad.core.values import BOOL, Shape, Value, dtype_of, placement
 from xpgrad.core.xp.manipulation import concat, take_along_axis
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
@@ -143,12 +143,6 @@ def mean(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
     return finish(_average(value, axes), axes, keepdims)
 
 
-def squared_size(value: Value) -> Value:
-    if dtype_of(value).kind == "c":
-        return ops.add(ops.square(ops.real(value)), ops.square(ops.imag(value)))
-    return ops.square(value)
-
-
 def _spread(primitive: dispersion.Dispersion, x: Any, axis: Any, correction: Any, keepdims: bool) -> Any:
     value = inexact(x)
     axes, dtype = sorted_axes(value, axis), dtype_of(value)
@@ -173,7 +167,14 @@ def var(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool 
 
 def std(x: Any, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False) -> Any:
     """The root of `var`, even where `var` is out of range. On constant data its derivative is 0."""
-    return _spread(dispersion.standard_deviation, x, axis, correction, keepdims)
+    result = _spread(dispersion.standard_deviation, x, axis, correction, keepdims)
+    if type(result) is Handle:
+        value = inexact(x)
+        magnitudes.noted(
+            result._read(),
+            lambda: unbox(var(box(value), axis=axis, correction=correction, keepdims=keepdims)),
+        )
+    return result
 
 
 def _running(
