@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 
 import xpgrad
 from xpgrad.cli.backends import show_backends
+from xpgrad.cli.options import add_check, add_matrix
 from xpgrad.errors import XpgradError
 
 
@@ -24,6 +26,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "backends", help="list each backend's version, devices and dtypes, or why it is unusable"
     )
+    add_check(
+        commands.add_parser("check", help="compare one function's values and derivatives on every backend")
+    )
+    add_matrix(commands.add_parser("matrix", help="check many cases on every backend, or merge such results"))
     demo = commands.add_parser(
         "demo", help="train an MLP on handwritten digits, then cross-check its gradient"
     )
@@ -39,17 +45,34 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Inputs and sources may come after options too, which argparse does not allow under a subcommand."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    trailing = getattr(options, "inputs", getattr(options, "sources", None))
+    if unknown := [text for text in rest if trailing is None or re.match(r"-[-a-zA-Z]", text)]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if trailing is not None:
+        trailing += rest
+    return options
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _parse(argv)
+    is_check = options.command in ("check", "matrix")
     try:
         if options.command == "backends":
             show_backends()
             return 0
+        if is_check:
+            from xpgrad.cli import matrix
+
+            return (matrix.run_check if options.command == "check" else matrix.run_matrix_command)(options)
         from xpgrad.cli.demo import run_demo
 
         return run_demo(options.backend, options.epochs, options.seed)
     except XpgradError as error:
         print(f"xpgrad: {error.message}", file=sys.stderr)
-        return 1
+        return 2 if is_check else 1  # A check keeps 1 for its own failure.
     except KeyboardInterrupt:
         return 130
