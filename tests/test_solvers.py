@@ -87,6 +87,13 @@ def test_a_stiff_system_whose_rates_come_in_another_order(method, sparsity):
     assert_close(states["fixed"], np.full(len(path.t), 3))
 
 
+@pytest.mark.parametrize("start", [[1.0, 0.0], (1.0, 0.0), np.array([1.0, 0.0])])
+@pytest.mark.parametrize("join", [list, xp.stack])
+def test_lists_and_vectors_stand_for_each_other(start, join):
+    system = Dynamics(lambda t, y: join([y[1], -y[0]]), start, jit=False)
+    assert_close(system.jac(0, system.x0), [[0, 1], [-1, 0]])
+
+
 def test_results_share_no_memory_with_what_was_given():
     start = np.ones(2)
     problem = Residuals(lambda x: x, start, jit=False)

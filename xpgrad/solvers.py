@@ -111,7 +111,7 @@ class _Adapter:
         x = np.asarray(x)
         if x.shape[:1] != (self._ends[-1],) or (x.ndim > 1 and not columns) or x.dtype.kind not in "biuf":
             raise ShapeError(
-                f"Expected a real vector of {self._ends[-1]} numbers, like x0; not {x.dtype} of shape {x.shape}."
+                f"Expected a real vector of {self._ends[-1]} numbers, like x0; not {x.dtype}{list(x.shape)}."
             )
         return self._backend.from_numpy(np.ascontiguousarray(x, self._dtype))
 
@@ -184,7 +184,12 @@ class Dynamics(_Adapter):
     """`f(t, state, *args)`, which returns the rates in a tree like `state`, for `solve_ivp`."""
 
     def _result(self, tree: Any, *args: Any, **kwargs: Any) -> Any:
-        rates = ParameterTree(tree).gather(self._f(args[0], tree, *args[1:]), "The rates")
+        found = self._f(args[0], tree, *args[1:])
+        if type(tree) in (list, tuple):
+            # As in SciPy, a list of numbers and a vector stand for each other.
+            is_sequence = type(found) in (list, tuple) or getattr(found, "shape", ())
+            found = type(tree)(found) if is_sequence else found
+        rates = ParameterTree(tree).gather(found, "The rates")
         values = [
             ops.zeros(*array, self._backend) if rate is None else array_value(rate)
             for rate, array in zip(rates, self._arrays)

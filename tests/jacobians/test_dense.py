@@ -255,6 +255,12 @@ def test_bad_options_are_refused_at_once(options, message):
         xg.jacobian(xp.sin, **options)
 
 
+@pytest.mark.parametrize("sparsity", [None, "auto"])
+def test_errors_point_at_the_users_line(sparsity):
+    with pytest.raises(xg.XpgradError, match=r"must return a pair.*test_dense\.py"):
+        xg.jacobian(xp.sin, has_aux=True, sparsity=sparsity)(X)
+
+
 def test_results_share_no_memory():
     first, second = xg.jacobian(lambda x: (x, x))(X)
     first += 1

@@ -105,7 +105,7 @@ def test_a_repeated_call_sees_every_change(uses):
 
     first, second = check(np.zeros(30)), check(np.ones(30))
     assert np.array_equal(first.indices, second.indices) and np.array_equal(first.indptr, second.indptr)
-    scale.value = np.arange(30.0)
+    scale.value = np.arange(1.0, 31)
     for array, key, value in (matrix, (0, 0), 3), (matrix, (1, 2), 1), (mask, 1, True), (edges, (0, 2), 6):
         array[key] = value
         check(np.ones(30))

@@ -85,6 +85,7 @@ TIGHT = {
     "segments": lambda x: xg.segment_sum(x**2, IDS, N) + xp.roll(xg.segment_max(x, IDS % 3, 3), 1)[IDS % 3],
     "running": lambda x: xp.concat([xp.cumulative_sum(x[:3]), xp.cumulative_prod(x[3:])]),
     "constant matrix": lambda x: xp.tanh(BAND @ x) @ BAND,
+    "constant factor": lambda x: xp.sum(BAND * xp.sin(x[:, None] + x), axis=1),
     "sparse matrix": lambda x: xg.sparse.csr_array(BAND) @ xp.reshape(xp.concat([x, x**2]), (N, 2)),
     "sparse values": lambda x: xg.sparse.coo_array((x, (IDS, np.arange(N))), shape=(N, N)) @ x,
     "einsum": lambda x: xg.einsum("bi,bj->bij", xp.reshape(x, (3, 2)), xp.reshape(x, (3, 2))),
@@ -163,6 +164,7 @@ def test_the_pattern_of_a_hessian_holds(name):
 def test_zeros_at_this_point_are_stored():
     jacobian = xg.jacobian(lambda x, a: (a @ x) * xp.roll(x, 1), sparsity="auto")
     assert jacobian(np.zeros(N), np.zeros((N, N))).nnz == N * N
+    assert xg.jacobian(lambda x: x * np.array(xg.stop_gradient(x)), sparsity="auto")(np.zeros(N)).nnz == N
 
 
 @EAGER_AND_COMPILED
@@ -179,14 +181,14 @@ def test_indices_masks_and_matrices_may_change(wrap, through):
 
     def f(x, *given):
         ids, mask, matrix = given or [cell.value for cell in cells]
-        return x[ids], xp.where(mask, x, 0), matrix @ x
+        return x[ids], xp.where(mask, x, 0), matrix @ x + xp.sum(matrix * x, axis=1)
 
     jacobian = wrap(xg.jacobian(f, sparsity="auto"))
     for changed in (IDS, IDS > 0, BAND), (IDS[::-1], IDS > 0, BAND), (IDS, IDS < 4, BAND.T):
         for cell, value in zip(cells, changed):
             cell.value = value
         found = jacobian(POINTS[0], *(changed if through == "argument" else ()))
-        for block, expected in zip(found, [np.eye(N)[changed[0]], np.diag(changed[1]), changed[2]]):
+        for block, expected in zip(found, [np.eye(N)[changed[0]], np.diag(changed[1]), 2 * changed[2]]):
             assert_close(block.toarray(), expected)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from xpgrad.ad.engine import Arrays, Engine, FlatFunction, cannot_nest, nests
@@ -31,12 +31,16 @@ class Derivative:
         self.modes = Modes.of(engines[0])
         if self.is_second and engines[1] is not None and not nests(engines[1]):
             raise cannot_nest(engines[1])
+        self._own_sizes: Survey | None = None
 
-    @cached_property
+    @property
     def own_sizes(self) -> Survey:
-        return survey(self.call, self.primals)
+        # Not `cached_property`, which before Python 3.12 would hold one lock while any user's function runs.
+        if self._own_sizes is None:
+            self._own_sizes = survey(self.call, self.primals)
+        return self._own_sizes
 
-    @cached_property
+    @property
     def sizes(self) -> Survey:
         return self._sizes_of_jacobian() if self.is_second else self.own_sizes
 

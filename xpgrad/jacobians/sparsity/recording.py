@@ -78,7 +78,7 @@ class _Seen(Tracer):
 class _Recorder(Trace):
     """Passes every op and conversion through."""
 
-    __slots__ = ("constants", "escaped", "follows_tests", "large", "nodes")
+    __slots__ = ("constants", "escaped", "follows_tests", "large", "nodes", "trusts_zeros")
     label = "sparsity detection"
 
     def __init__(self, *, follows_tests: bool) -> None:
@@ -89,6 +89,8 @@ class _Recorder(Trace):
         self.constants: dict[Var, Value] = {}
         self.escaped: list[Var] = []
         self.large: dict[int, Value] = {}
+        # Once plain code has seen a value, a constant may have been made from it, and be 0 only here.
+        self.trusts_zeros = True
 
     def owns(self, value: Value) -> bool:
         return type(value) is _Seen and value.trace is self
@@ -114,7 +116,11 @@ class _Recorder(Trace):
         value = np.asarray(value)[()] if type(value) in PYTHON_SCALARS else value
         if type(value) in HOST_SCALARS:
             return value
-        return self._constant(value) if zeros_matter or not is_inexact(value) else var_like(value)
+        return (
+            self._constant(value)
+            if (zeros_matter and self.trusts_zeros) or not is_inexact(value)
+            else var_like(value)
+        )
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         if primitive is custom_call:
@@ -128,7 +134,7 @@ class _Recorder(Trace):
             for value in (out if primitive.multiple else [out])
         ]
         if moves or not all(map(is_inexact, results)):
-            zeros_matter = moves and (primitive is ops.matmul or "body" in params)
+            zeros_matter = moves and (primitive in (ops.matmul, ops.multiply) or "body" in params)
             inputs = [self.atom(arg, zeros_matter=zeros_matter) for arg in args]
             if moves and primitive.name in ("take", "scatter_add") and self.owns(args[-1]):
                 # Indices that were computed from values, as they are at this point.
@@ -137,6 +143,7 @@ class _Recorder(Trace):
         return results if primitive.multiple else results[0]
 
     def concretise(self, tracer: Any, kind: type) -> Value:
+        self.trusts_zeros &= kind in (bool, int)
         if tracer.moves and (self.follows_tests or kind not in (bool, int)):
             self.escaped.append(tracer.var)
         return tracer.primal

@@ -70,7 +70,14 @@ def _everything(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
 def _elementwise(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     if node.primitive is ops.where and type(condition := sets.read(operands[0])) is np.ndarray:
         return np.where(condition, *_data(node, operands, 3)[1:])
-    return _union(sets, operands)
+    labels = _union(sets, operands)
+    if node.primitive is ops.multiply:
+        for factor, like in zip(operands, node.inputs):
+            # A single number is a coefficient, which may well be 0 only for now.
+            if type(factor) is Known and not factor.per_step and math.prod(like.shape) > 1:
+                nonzero = sets.read(factor)
+                labels = np.where(nonzero, labels, 0) if type(nonzero) is np.ndarray else labels
+    return labels
 
 
 def _move(sets: Context, node: Node, operands: Sequence[Any]) -> Any:
