@@ -79,6 +79,10 @@ class BackendUnavailableError(XpgradError, RuntimeError, ImportError):
     """A known backend is not installed, or has no such device."""
 
 
+class EngineUnavailableError(XpgradError, RuntimeError, ImportError):
+    """The library behind a known engine is not installed, or does not load."""
+
+
 class MixedBackendsError(XpgradError, TypeError, ValueError):
     """One operation was given arrays of two backends or devices."""
 
@@ -105,6 +109,22 @@ class MutationError(XpgradError, ValueError, RuntimeError):
 
 class TooLargeError(XpgradError, MemoryError, ValueError):
     """A result cannot fit in the memory of its device."""
+
+
+class UnknownOptionError(XpgradError, KeyError):
+    """An optimiser has no option of that name."""
+
+
+class NotFiniteError(XpgradError, FloatingPointError, RuntimeError):
+    """A loss or gradient is infinite or NaN where it must not be."""
+
+
+class CheckpointError(XpgradError, OSError, ValueError):
+    """A checkpoint cannot be written, or a file is damaged or is no checkpoint."""
+
+
+class MissingFileError(CheckpointError, FileNotFoundError):
+    """A checkpoint, or the directory for one, does not exist."""
 
 
 class EagerFallbackWarning(RuntimeWarning):
