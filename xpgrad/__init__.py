@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from xpgrad.core.extras.segments import segment_max, segment_mean, segment_sum
     from xpgrad.core.scan import scan, while_loop
     from xpgrad.jacobians import hessian, hvp, jacobian
+    from xpgrad.nn.checkpoints import load, save
     from xpgrad.testing import check_grads
 
 __version__ = "0.1.0"
@@ -56,10 +57,12 @@ __all__ = [
     "jit",
     "jvp",
     "linalg",
+    "load",
     "nn",
     "random",
     "register_backend",
     "register_engine",
+    "save",
     "scan",
     "seed",
     "segment_max",
@@ -98,6 +101,7 @@ _LAZY = {
     **dict.fromkeys(["custom_fixed_point", "custom_root"], "ad.implicit"),
     "callback": "core.callback",
     "jit": "compiler.jit",
+    **dict.fromkeys(["load", "save"], "nn.checkpoints"),
     "check_grads": "testing",
 }
 
