@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, EngineUnavailableError, UnsupportedError
 
 Arrays: TypeAlias = tuple[Any, ...]
 FlatFunction: TypeAlias = Callable[..., Arrays]
@@ -23,6 +24,10 @@ class Engine(Protocol):
     times: each call starts from the same state and random numbers. Two optional attributes, False by
     default, say that its results can be differentiated again (`nests`) and that `jvp` and pullbacks take
     tangents batched by `vmap`, so that many directions cost one call (`batches`).
+
+    An engine that differentiates with another array library has a third, `backend`: a `Backend` for that
+    library, whose `to_numpy` also takes the arrays that are being differentiated. Then `f` is a pure
+    function of that library's arrays, and the engine takes and returns those in place of handles.
     """
 
     name: str
@@ -30,6 +35,8 @@ class Engine(Protocol):
 
 _engines: dict[str, Engine] = {}
 BUILT_IN = ("tape", "forward", "finite_diff")
+# Each is named after its library and its extra, and loads when it is first asked for.
+_OUTSIDE = {"torch": "TorchEngine", "jax": "JaxEngine"}
 
 
 def nests(engine: Engine) -> bool:
@@ -40,7 +47,8 @@ def cannot_nest(engine: Engine) -> UnsupportedError:
     return UnsupportedError(
         f"The engine {getattr(engine, 'name', type(engine).__name__)!r} is used inside another derivative, "
         "which cannot see into it. Use 'tape' or 'forward' for the inner one, as in "
-        "hessian(f, engine=(outer, 'tape')). An engine written with xp alone may set nests = True."
+        "hessian(f, engine=(outer, 'tape')). 'torch' and 'jax' also nest in themselves, and an engine "
+        "written with xp alone may set nests = True."
     )
 
 
@@ -55,21 +63,43 @@ def _checked(engine: Any) -> Engine:
         raise ArgumentTypeError(
             f"An engine is a name such as 'tape', or an object with jvp or vjp; not {engine!r}."
         )
+    if getattr(engine, "backend", None) is not None:
+        from xpgrad.ad.outside.bridge import Bridge
+
+        return Bridge(engine)
     return engine  # type: ignore[no-any-return]
 
 
 def register_engine(engine: Engine) -> None:
     """Make `engine` selectable as `engine=engine.name`."""
-    name = getattr(_checked(engine), "name", None)
+    checked, name = _checked(engine), getattr(engine, "name", None)
     if not isinstance(name, str) or not name or (name.lower() in BUILT_IN and name.lower() in _engines):
         raise ArgumentValueError(
             f"An engine needs a .name other than {', '.join(BUILT_IN)}; this one has {name!r}."
         )
-    _engines[name.lower()] = engine
+    _engines[name.lower()] = checked
 
 
 def engine_names() -> Sequence[str]:
-    return list(dict.fromkeys([*_engines, *_entry_points()]))
+    return list(dict.fromkeys([*_engines, *_OUTSIDE, *_entry_points()]))
+
+
+def _load(name: str) -> Any:
+    entry = None if name in _OUTSIDE else _entry_points().get(name)
+    if entry is None and name not in _OUTSIDE:
+        known = ", ".join(map(repr, engine_names()))
+        raise ArgumentValueError(
+            f"Unknown engine {name!r}. Use one of {known}, or add one with xg.register_engine."
+        )
+    try:
+        if entry is not None:
+            return entry.load()
+        return getattr(importlib.import_module(f"xpgrad.ad.outside.{name}_engine"), _OUTSIDE[name])
+    except Exception as error:  # A broken installation can raise anything.
+        remedy = f"Check its package, {entry.module}." if entry else f"Run `pip install 'xpgrad[{name}]'`."
+        raise EngineUnavailableError(
+            f"The engine {name!r} is unavailable: {str(error).rstrip('.')}. {remedy}"
+        ) from error
 
 
 def resolve_engine(engine: str | Engine) -> Engine:
@@ -77,11 +107,6 @@ def resolve_engine(engine: str | Engine) -> Engine:
         return _checked(engine)
     name = engine.strip().lower()
     if name not in _engines:
-        if (entry := _entry_points().get(name)) is None:
-            known = ", ".join(map(repr, engine_names()))
-            raise ArgumentValueError(
-                f"Unknown engine {engine!r}. Use one of {known}, or add one with xg.register_engine."
-            )
-        found = entry.load()
-        _engines[name] = _checked(found() if callable(found) else found)
+        found = _load(name)
+        _engines.setdefault(name, _checked(found() if callable(found) else found))
     return _engines[name]

@@ -64,6 +64,11 @@ def _add(name: str, backend: Backend) -> None:
     _by_type.setdefault(backend.array_type, backend)
 
 
+def claim(kind: type, backend: Backend) -> None:
+    """Make `backend` the owner of an internal array type, without making it selectable."""
+    _by_type[kind] = backend
+
+
 def _import(name: str) -> Backend:
     if name in _BUILT_IN:
         found = importlib.import_module(f"xpgrad.backends.{name}_adapter").load
