@@ -187,7 +187,7 @@ class Dynamics(_Adapter):
         found = self._f(args[0], tree, *args[1:])
         if type(tree) in (list, tuple):
             # As in SciPy, a list of numbers and a vector stand for each other.
-            is_sequence = type(found) in (list, tuple) or getattr(found, "shape", ())
+            is_sequence = type(found) in (list, tuple) or getattr(found, "ndim", 0) > 0
             found = type(tree)(found) if is_sequence else found
         rates = ParameterTree(tree).gather(found, "The rates")
         values = [

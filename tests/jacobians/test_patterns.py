@@ -1,5 +1,7 @@
 """A detected pattern holds for all inputs on the path, is no larger than it must be, and is never stale."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,6 +9,7 @@ import scipy.sparse
 import xpgrad as xg
 from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled
 from xpgrad import nn, xp
+from xpgrad.testing.op_cases import CASES
 
 N = 6
 POINTS = np.random.default_rng(0).normal(size=(40, N))
@@ -159,6 +162,17 @@ def test_the_pattern_of_a_hessian_holds(name):
     found, dense = xg.hessian(loss, sparsity="auto")(POINTS[0]), xg.vmap(xg.hessian(loss))(POINTS[:9])
     assert_close(found.toarray(), dense[0], atol=1e-9)
     assert stored(found)[np.any(dense != 0, axis=0)].all()
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.differentiable])
+def test_every_op_gives_its_dense_jacobian(name):
+    call = CASES[name].example("float64")
+    found, dense = (
+        itertools.chain(*xg.jacobian(call.inexact, call.argnums, sparsity=sparsity)(*call.arrays))
+        for sparsity in ("auto", None)
+    )
+    for block, expected in zip(found, dense, strict=True):
+        assert_close(block.toarray(), expected.reshape(block.shape), atol=1e-10)
 
 
 def test_zeros_at_this_point_are_stored():

@@ -14,8 +14,9 @@ from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import Loop, scan
 from xpgrad.core.values import is_inexact
 from xpgrad.jacobians.sparsity.constants import Known, known_result
+from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of
 from xpgrad.jacobians.sparsity.recording import Program
-from xpgrad.jacobians.sparsity.rules import Context, has_labels, labels_of, rule_for
+from xpgrad.jacobians.sparsity.rules import rule_for
 from xpgrad.jacobians.sparsity.sets import Ints
 
 

@@ -41,6 +41,8 @@ from xpgrad.core.values import (
 
 # Gives the flat function whose array arguments are boxed by a kind of `Arguments`.
 Boxable: TypeAlias = Callable[[Callable[..., Arguments]], FlatFunction]
+# The ops whose rules look at the zeros of a constant.
+_PRODUCTS = ("matmul", "multiply", "conv", "conv_transpose")
 
 
 class Kind(Enum):
@@ -134,7 +136,7 @@ class _Recorder(Trace):
             for value in (out if primitive.multiple else [out])
         ]
         if moves or not all(map(is_inexact, results)):
-            zeros_matter = moves and (primitive in (ops.matmul, ops.multiply) or "body" in params)
+            zeros_matter = moves and (primitive.name in _PRODUCTS or "body" in params)
             inputs = [self.atom(arg, zeros_matter=zeros_matter) for arg in args]
             if moves and primitive.name in ("take", "scatter_add") and self.owns(args[-1]):
                 # Indices that were computed from values, as they are at this point.

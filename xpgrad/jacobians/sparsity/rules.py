@@ -1,15 +1,13 @@
 """For each op, which inputs each element of its result may depend on.
 
-An operand is an array of labels if a direction reaches it, a `Known` if it is a constant, and otherwise None.
 A rule is called only if some operand has labels, and its result is broadcast to the op's shape.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +16,9 @@ from xpgrad.core.graph import Node
 from xpgrad.core.primitives.dispersion import Dispersion
 from xpgrad.core.primitives.matrices.alerts import Passing
 from xpgrad.core.rules import Elementwise, Reduction
+from xpgrad.jacobians.sparsity import windows
 from xpgrad.jacobians.sparsity.constants import Among, Known
+from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of, union_of
 from xpgrad.jacobians.sparsity.sets import Ints, Sets
 
 # Indices computed from values may point anywhere that they can reach. Past these sizes that would be too
@@ -27,39 +27,11 @@ _MOST_CHOICES, _MOST_REACHABLE = 64, 1 << 20
 # A constant matrix that is mostly full is taken as full, if it would cost more terms than this.
 _MOST_TERMS = 1 << 22
 
-
-class Context(Sets):
-    """The sets of one program, and what has been noticed while following it."""
-
-    # The times that a rule asked for something that changes from step to step of a loop.
-    per_step_reads = 0
-    # Whether a direction went into an integer or a boolean.
-    was_tested = False
-
-    def read(self, operand: Any, *, guard: bool = False) -> Any:
-        if type(operand) is not Known:
-            return None
-        self.per_step_reads += operand.per_step
-        return operand.value(guard=guard)
-
-
 Rule: TypeAlias = Callable[[Context, Node, Sequence[Any]], Any]
-
-
-def has_labels(operand: Any) -> TypeGuard[Ints]:
-    return type(operand) is np.ndarray
-
-
-def labels_of(operand: Any, like: Any) -> Ints:
-    return operand if has_labels(operand) else np.broadcast_to(np.int64(0), like.shape)
 
 
 def _data(node: Node, operands: Sequence[Any], count: int | None) -> list[Ints]:
     return list(map(labels_of, operands[:count], node.inputs))
-
-
-def _union(sets: Sets, parts: Sequence[Any]) -> Ints:
-    return functools.reduce(sets.union, filter(has_labels, parts))
 
 
 def _everything(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
@@ -70,7 +42,7 @@ def _everything(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
 def _elementwise(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     if node.primitive is ops.where and type(condition := sets.read(operands[0])) is np.ndarray:
         return np.where(condition, *_data(node, operands, 3)[1:])
-    labels = _union(sets, operands)
+    labels = union_of(sets, operands)
     if node.primitive is ops.multiply:
         for factor, like in zip(operands, node.inputs):
             # A single number is a coefficient, which may well be 0 only for now.
@@ -175,30 +147,6 @@ def _over_axes(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     return sets.along(operands[0], node.params["axes"] if "axes" in node.params else [node.params["axis"]])
 
 
-def _windows(sets: Sets, labels: Ints, width: int) -> Ints:
-    """Along the last axis, the union of each element with the `width - 1` before it."""
-    reach = 1
-    while reach < width:
-        step = min(reach, width - reach)
-        later = sets.union(labels[..., step:], labels[..., :-step])
-        labels, reach = np.concatenate([labels[..., :step], later], axis=-1), reach + step
-    return labels
-
-
-def _running_sum(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
-    labels = np.moveaxis(operands[0], node.params["axis"], -1)
-    return np.moveaxis(_windows(sets, labels, labels.shape[-1]), -1, node.params["axis"])
-
-
-def _convolution(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
-    start, parts = node.params["start"], []
-    for labels, other in zip(operands, reversed(node.inputs)):
-        if has_labels(labels):
-            padded = np.pad(labels, [*[(0, 0)] * (labels.ndim - 1), (0, other.shape[-1] - 1)])
-            parts.append(_windows(sets, padded, other.shape[-1])[..., start : start + node.params["count"]])
-    return _union(sets, parts)
-
-
 def _rows_mixed(sets: Sets, nonzero: Any, labels: Ints) -> Ints:
     """A constant matrix times `labels`. `nonzero` is None where the matrix may be anything."""
     width = labels.shape[-1]
@@ -226,17 +174,17 @@ def _matmul(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     if has_labels(x):
         nonzero = sets.read(y)
         parts.append(_rows_mixed(sets, nonzero.mT if type(nonzero) is np.ndarray else None, x.mT).mT)
-    return _union(sets, parts)
+    return union_of(sets, parts)
 
 
 def _whole_matrices(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
-    return _union(sets, [sets.along(x, [x.ndim - 2, x.ndim - 1]) for x in filter(has_labels, operands)])
+    return union_of(sets, [sets.along(x, [x.ndim - 2, x.ndim - 1]) for x in filter(has_labels, operands)])
 
 
 def _solve(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
     matrix, sides = operands
     by_matrix = _whole_matrices(sets, node, [matrix]) if has_labels(matrix) else None
-    return _union(sets, [by_matrix, sets.along(sides, [sides.ndim - 2]) if has_labels(sides) else None])
+    return union_of(sets, [by_matrix, sets.along(sides, [sides.ndim - 2]) if has_labels(sides) else None])
 
 
 def _sparse_product(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
@@ -252,13 +200,14 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["index", "index_update", "pick", "put"], _move),
     **dict.fromkeys(["sum", "fft", "rfft", "irfft"], _over_axes),
     **dict.fromkeys(["expm", "inverse"], _whole_matrices),
-    **dict.fromkeys(["running_sum", "running_product"], _running_sum),
+    **dict.fromkeys(["running_sum", "running_product"], windows.running_sum),
     "index_add": _add_to_region,
     "put_add": _add_to_elements,
     "take": _take,
     "scatter_add": _scatter_add,
     "scatter_replace": _scatter_replace,
-    "convolution": _convolution,
+    "convolution": windows.convolution,
+    **dict.fromkeys(["conv", "conv_transpose"], windows.layer),
     "matmul": _matmul,
     "sparse_product": _sparse_product,
 }

@@ -81,7 +81,7 @@ class Sets:
         largest, result = np.divmod(np.maximum.reduceat(sizes * self._count + labels, firsts), self._count)
         is_new = totals > largest
         result[is_new] = self._added(totals[is_new], members[is_new[owners]])
-        return result  # type: ignore[no-any-return]
+        return result
 
     def union(self, a: Ints, b: Ints) -> Ints:
         """Element by element, with broadcasting."""
@@ -113,7 +113,7 @@ class Sets:
         positions: Any = slice(None)
         if len(rows) > 1 and self.sizes(rows).sum() > max(_WORTH_COMPARING, 32 * rows.size):
             rows, positions = np.unique(rows, axis=0, return_inverse=True)
-        return self.grouped(np.arange(len(rows))[:, None], rows, len(rows))[positions].reshape(shape)
+        return np.reshape(self.grouped(np.arange(len(rows))[:, None], rows, len(rows))[positions], shape)
 
     def are_same(self, a: Ints, b: Ints) -> bool:
         sizes = self.sizes(a)
