@@ -31,7 +31,7 @@ def test_what_is_not_a_function_is_numpys_own():
     for name in ("pi", "newaxis", "ndarray", "float64", "intp", "dtype", "floating", "s_", "__version__"):
         assert getattr(np, name) is getattr(numpy, name)
     assert np.linalg.LinAlgError is numpy.linalg.LinAlgError
-    assert np.random.default_rng is numpy.random.default_rng
+    assert type(np.random.default_rng()) is np.random.Generator is numpy.random.Generator
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("xpgrad.numpy.no_such_module")
 
@@ -72,11 +72,13 @@ def test_the_error_in_plain_numpy_names_the_import(lose, exact_engine):
 
 MADE = """
     np.zeros(3); np.ones(3); np.zeros(5000); np.full(3, 2.0); np.eye(3)[1]; np.identity(3)[0]; np.arange(3.0)
-    np.arange(3) * 0.5; np.linspace(0, 1, 3); np.array([1.0, 2, 3]); np.array(GRID); np.asarray(GRID)
+    np.arange(3) * 0.5; np.linspace(0, 1, 3); np.array([1.0, 2, 3]); np.array(GRID); np.asarray(2 * GRID)
     np.copy(GRID); np.ones_like(GRID); np.diag(GRID)[1]; np.meshgrid(GRID, GRID)[1][2]; np.r_[1.0, 2:4]
     np.c_[GRID, GRID][:, 0]; np.mgrid[0:1:3j]; np.sin(GRID); np.add.outer(GRID, GRID)[1]; np.hanning(3)
     np.linalg.inv(np.eye(3))[0]; np.zeros((3, 2), order="F")[:, 1]; np.polynomial.legendre.leggauss(3)[1]
     np.vectorize(lambda g: g if g > 1 else 0.5)(GRID); np.fromfunction(lambda n: n + 1, (3,))
+    np.random.default_rng(0).multivariate_normal(GRID, GRID[:, None] == GRID)
+    np.random.seed(0) or np.random.rand(3)
 """
 
 
@@ -129,7 +131,7 @@ def test_what_is_not_a_numeric_array_works_as_in_numpy():
             np.zeros(2, dtype=[("a", float)]),
             np.array(np.arange(2), dtype=object),
             np.datetime64("2020-01-01") + np.arange(2),
-            rng.normal(np.zeros(2), np.ones(2)),
+            rng.normal(np.zeros(2), np.ones(2)).tolist(),
             rng.permutation(np.arange(4)),
             np.broadcast_shapes((2, 1), (3,)),
             np.arange(2.0).tobytes(),
@@ -146,9 +148,24 @@ def test_shuffle_draws_as_numpy_does():
         rows = np.arange(12.0).reshape(6, 2)
         np.random.seed(3)
         np.random.shuffle(rows)
+        np.random.default_rng(3).shuffle(rows.T, axis=1)
         return rows
 
     assert_close(inside(lambda: shuffled(np)), shuffled(numpy))
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [numpy.random.default_rng, numpy.random.RandomState])
+def test_a_generator_shuffles_a_handle_rightly_or_raises(generator):
+    def shuffled(x):
+        generator(0).shuffle(x)
+        x[0] = x[1]
+        return x
+
+    rows = numpy.arange(12.0).reshape(6, 2)
+    assert_close(inside(shuffled, rows[:, 0]), shuffled(rows[:, 0].copy()))
+    with pytest.raises(MutationError, match="permutation"):
+        inside(shuffled, rows)
 
 
 def test_classes_take_and_recognise_handles():
@@ -168,16 +185,46 @@ def test_classes_take_and_recognise_handles():
 
 
 @pytest.mark.parametrize("alias", [np.asarray, np.ravel, lambda c: np.reshape(c, (3, 1))[:, 0]])
-def test_a_write_never_reaches_a_captured_array_nor_goes_unnoticed(alias):
+def test_a_derivative_cannot_be_written_to_a_view_of_a_captured_array(alias):
     captured = GRID.copy()
 
     def f(x):
         alias(captured)[0] = x[0]
-        return np.sum(captured)
+        return (captured * 2).sum()
 
-    with pytest.raises(MutationError, match="out of date"):
+    with pytest.raises(MutationError, match=r"np\.array\(c\)"):
         xg.grad(f)(X)
     assert_close(captured, GRID)
+
+
+def test_a_captured_array_and_its_handles_see_each_others_writes(backend):
+    def f(np, x):
+        captured = numpy.ones((2, 3))
+        whole, again = np.asarray(captured), np.transpose(captured)
+        row = whole[1]
+        before = row * x
+        captured *= 2
+        between = row * x
+        row[0] = 7
+        return np.sum(before + 10 * between + 100 * again[:, 1] * x) * captured.sum()
+
+    expected = [f(numpy, unit) for unit in numpy.eye(3)]
+    gradient = xg.grad(lambda x: f(np, x))
+    assert_close(gradient(xg.to(X, backend)), expected)
+    if backend == "numpy":
+        assert_close(compiled(gradient)(X), expected)
+
+
+def test_a_borrowed_array_is_never_written_to():
+    large = numpy.ones(200_000)
+    with pytest.raises(MutationError, match="1 MiB"):
+        inside(lambda: np.asarray(large).fill(0))
+    assert large.all()
+
+
+def test_series_can_be_fitted():
+    fitted = xg.grad(lambda y: np.polynomial.chebyshev.chebfit(GRID, y, 1)[1])(X)
+    assert_close(fitted, (GRID - GRID.mean()) / (3 * GRID.var()))
 
 
 def test_a_plain_out_is_written_to_and_returned():

@@ -24,15 +24,16 @@ class Captured:
     def __init__(self, array: np.ndarray[Any, Any], lift: Callable[[Any], Value]) -> None:
         self._array: Any = array
         self._lift = lift
-        self._seen = array.tobytes() if array.nbytes <= COPY_LIMIT_BYTES else None
+        self._seen = bytearray(array.tobytes()) if array.nbytes <= COPY_LIMIT_BYTES else None
         while isinstance(array.base, np.ndarray):
             array = array.base
         self._owner = weakref.ref(array)
 
     def news(self) -> Value:
-        if self._seen is None or self._seen == (now := self._array.tobytes()):
+        # Every read asks, and a bytearray compares with contiguous memory in place.
+        if self._seen is None or self._seen == np.ascontiguousarray(self._array).data:
             return None
-        self._seen = now
+        self._seen[:] = self._array.tobytes()
         return self._lift(self._array)
 
     def takes(self, value: Value) -> bool:
@@ -40,7 +41,7 @@ class Captured:
             value = value.trace.constant(value) if value.trace.outermost else None
         if value is not None and self._seen is not None and dtype_of(value) == self._array.dtype:
             self._array[...] = (placement(value) or NUMPY).to_numpy(value)
-            self._seen = self._array.tobytes()
+            self._seen[:] = self._array.tobytes()
             return True
         # The handle can go its own way if nothing else is left that could read the array.
         self._array = self._seen = None

@@ -15,7 +15,7 @@ from xpgrad.core import aliasing
 from xpgrad.core.frames import Frame, ambient_backend, current_frame
 from xpgrad.core.handle import ArrayLike, Handle
 from xpgrad.core.numpy_rules import calls
-from xpgrad.core.numpy_rules.arguments import array, arrays_in, available, constant, overwrite
+from xpgrad.core.numpy_rules.arguments import array, arrays_in, available, constant
 from xpgrad.core.numpy_rules.creation import laid_out
 from xpgrad.core.numpy_rules.table import FUNCTIONS
 from xpgrad.core.operands import unbox
@@ -198,11 +198,3 @@ def wrapped(found: Any, module: str, name: str) -> Any:
     # Where pickle will look for it.
     function.__module__, function.__qualname__ = module, name
     return function
-
-
-def shuffle(x: Any) -> None:
-    """`numpy.random.shuffle`, with the same draws. NumPy's own would swap a handle's rows through views."""
-    if isinstance(x, ArrayLike):
-        overwrite(x, x[constant(np.random.permutation(len(x)), x)])
-    else:
-        np.random.shuffle(x)

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from xpgrad.core.frames import current_frame
-from xpgrad.numpy import _classes, _functions
+from xpgrad.numpy import _classes, _functions, _random
 
 _PREFIX = "xpgrad."
-# The modules whose functions make arrays. Any other is NumPy's own, apart from `random.shuffle`.
+# The modules whose functions make arrays. Any other is NumPy's own, apart from `random`.
 _WRAPPED = ("numpy.fft", "numpy.lib", "numpy.linalg", "numpy.polynomial")
 
 
@@ -28,8 +28,8 @@ def _counterpart(found: Any, home: str, name: str) -> Any:
     if isinstance(found, ModuleType):
         has_mirror = _is_wrapped(found.__name__) or found.__name__ == "numpy.random"
         return importlib.import_module(_PREFIX + found.__name__) if has_mirror else found
-    if (home, name) == ("numpy.random", "shuffle"):
-        return _functions.shuffle
+    if home == "numpy.random":
+        return _random.counterpart(found, name)
     if not _is_wrapped(home):
         return found
     if home == "numpy" and name in _classes.REPLACEMENTS:

@@ -188,3 +188,21 @@ def test_results_do_not_alias_their_arguments():
         linalg.trace(a[:1, :1][None]),
     ):
         assert not np.shares_memory(result, a) and result.flags.writeable
+
+
+SQUARES = {
+    "abs": (lambda x: xp.sum(abs(x) ** 2), 2 * np.eye(2)),
+    "complex": (lambda x: xp.square(xp.abs(x[0] + 2j * x[1])), np.diag([2.0, 8])),
+    "hypot": (lambda x: xp.hypot(x[0], x[1]) ** 2, 2 * np.eye(2)),
+    "norm": (lambda x: np.linalg.norm(x) ** 2, 2 * np.eye(2)),
+    "fro": (lambda x: np.linalg.norm(1j * x[None], "fro") ** 2, 2 * np.eye(2)),
+    "std": (lambda x: xp.std(x) ** 2, np.eye(2) - 0.5),
+    "nanstd": (lambda x: np.nanstd(x) ** 2, np.eye(2) - 0.5),
+}
+
+
+@pytest.mark.parametrize(("f", "hessian"), SQUARES.values(), ids=SQUARES)
+def test_the_square_of_a_magnitude_keeps_its_curvature_at_zero(f, hessian, exact_engine):
+    points = np.array([[0.0, 0], [0, 3]])
+    second = xg.vmap(xg.hessian(f, engine=(exact_engine, exact_engine)))
+    assert_close(second(points), [hessian, hessian], atol=1e-15)
