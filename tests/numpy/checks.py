@@ -114,10 +114,16 @@ def check_second(text, backend):
     np.testing.assert_allclose(inner(forward, p.direction), (below - 2 * at + above) / step**2, 2e-4, 5e-6)
 
 
-def check_compiled(text, backend):
-    f = Expression(text)
-    found = compiled(results(f))(*xg.to(f.arrays, backend))
-    assert_matches(found, reference(f, f.arrays), 1e-11, backend)
+def check_compiled(texts, backend):
+    """Several lines are one program, which halves the time to compile them."""
+    lines = list(map(Expression, texts))
+    program = compiled(lambda given: [results(f)(*arrays) for f, arrays in zip(lines, given)])
+    found = program(xg.to([[x.copy() for x in f.arrays] for f in lines], backend))
+    for text, f, outputs in zip(texts, lines, found, strict=True):
+        try:
+            assert_matches(outputs, reference(f, f.arrays), 1e-11, backend)
+        except AssertionError as error:
+            raise AssertionError(text) from error
 
 
 def check_compiled_derivatives(text, backend):

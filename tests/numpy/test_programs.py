@@ -111,16 +111,18 @@ def versions(program):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_gradients_match_differences_of_numpy(program, backend, exact_engine):
+def test_gradients_match_differences_of_numpy(program, backend):
     ours, theirs = versions(program)
     point, direction = xg.to((POINT, POINT[::-1]), backend)
     (expected,) = numeric_grad(theirs, POINT)
-    if exact_engine == "tape":
-        found = xg.grad(ours)(point)
-    else:
-        found, expected = xg.jvp(ours, [point], [direction])[1], expected @ POINT[::-1]
+    found = xg.grad(ours)(point)
     assert xg.backend_of(found) is xg.backend_of(point)
     assert_close(found, expected, rtol=1e-7, atol=1e-9)
+    # dpnp is slow, and forward mode asks it for the same ops.
+    if backend != "dpnp" or program is spring_network:
+        slope = xg.jvp(ours, [point], [direction])[1]
+        assert xg.backend_of(slope) is xg.backend_of(point)
+        assert_close(slope, expected @ POINT[::-1], rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

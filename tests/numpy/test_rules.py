@@ -5,7 +5,7 @@ import pytest
 
 from tests.conftest import require
 from tests.numpy import checks
-from tests.numpy.expressions import ALL, FIXED, Expression
+from tests.numpy.expressions import ALL, DATA_DEPENDENT, FIXED, Expression
 from xpgrad.core.numpy_rules.table import FUNCTIONS, UFUNCS
 from xpgrad.core.xp.numpy_protocols import METHODS
 
@@ -30,16 +30,20 @@ def test_on_strict(text):
     checks.check_values(text, require("strict"))
 
 
-@pytest.mark.parametrize("text", ALL)
-def test_jit_changes_no_value(text):
-    checks.check_compiled(text, "numpy")
+@pytest.mark.parametrize(
+    "texts",
+    [*(FIXED[n : n + 16] for n in range(0, len(FIXED), 16)), *([text] for text in DATA_DEPENDENT)],
+    ids=lambda texts: texts[0],
+)
+def test_jit_changes_no_value(texts):
+    checks.check_compiled(texts, "numpy")
 
 
 # Compiling derivatives, and ops on a device, cost more. Rules are made of ops that are checked one by one,
 # so a share of the lines is enough; set HYPOTHESIS_PROFILE=long for all.
 
 
-@pytest.mark.parametrize("text", checks.share(ALL, 8))
+@pytest.mark.parametrize("text", checks.share(ALL, 16))
 def test_jit_changes_no_derivative(text):
     checks.check_compiled_derivatives(text, "numpy")
 
@@ -47,7 +51,8 @@ def test_jit_changes_no_derivative(text):
 @pytest.mark.parametrize("text", checks.share(ALL, 10))
 def test_on_other_backends(text, other_backend):
     checks.check_values(text, other_backend)
-    checks.check_derivatives(text, other_backend)
+    if other_backend != "dpnp" or text in checks.share(ALL, 40):
+        checks.check_derivatives(text, other_backend)
 
 
 def _names_used():

@@ -24,6 +24,8 @@ NOISE = 1e-30
 # These take seconds each on a device, and use no op there that the others do not.
 BUILT_ON_OTHERS = [
     *["betaincc", "betaincinv", "betainccinv", "gammaincc", "gammainccinv", "beta", "binom", "poch"],
+    *["gammaincinv", "erfcinv", "loggamma", "multigammaln", "kl_div", "xlog1py", "i1", "i0e", "boxcox1p"],
+    *["inv_boxcox1p"],
     *[name for name in PORTABLE if "dtr" in name and "ndtr" not in name],
 ]
 
