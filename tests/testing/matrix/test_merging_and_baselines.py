@@ -40,7 +40,7 @@ def test_other_versions_under_one_label_are_kept_apart():
     assert [name for name, _ in merge([matrix(old), matrix(new)]).named_runs()] == ["numpy", "numpy #2"]
 
 
-@pytest.mark.parametrize(("before", "now"), itertools.product(STATUSES, STATUSES))
+@pytest.mark.parametrize(("before", "now"), list(itertools.product(STATUSES, STATUSES)))
 def test_a_regression_is_a_step_down(before, now):
     verdict = judge(matrix(run(a=now, b="passed")), matrix(run(a=before, b="passed")), ALL)
     assert verdict.passed == (STATUSES.index(now) <= STATUSES.index(before))

@@ -146,6 +146,12 @@ def test_arrays_and_namespaces_move_from_closures_and_objects(lib, rows):
     np.testing.assert_allclose(case._f(*case._args)[0], np.sin(X) * captured)
 
 
+@pytest.mark.parametrize("namespace", [np, compat, strict])
+def test_a_namespaces_function_follows_its_arguments(namespace, lib, rows):
+    lib.apply(namespace.acos, namespace.asarray(X / 3))
+    assert statuses(rows()["apply"]) == ["passed"] * 3
+
+
 def test_creation_follows_the_backend(lib, rows):
     lib.ramp(3, np, dtype=np.float32, device="cpu")
     (case,) = cases = rows()["ramp"]

@@ -36,6 +36,12 @@ def test_norm(size):
 def test_numpy_only():
     assert numpy_only(np.ones(1)) == 2
 """
+UNRELATED = """
+import sys
+
+def test_modules():
+    assert {"pytest_xpgrad", "xpgrad", "numpy"} & set(sys.modules) == {"pytest_xpgrad"}
+"""
 FIXTURES = """
 import pytest, xpgrad as xg
 
@@ -70,8 +76,7 @@ def run(tmp_path):
 
 def test_an_unrelated_run_imports_nothing(run):
     assert [entry.value for entry in entry_points(group="pytest11", name="xpgrad")] == ["pytest_xpgrad"]
-    test = "import sys\ndef test(): assert {'pytest_xpgrad', 'xpgrad', 'numpy'} & set(sys.modules) == {'pytest_xpgrad'}"
-    status, output = run("", test_other=test)
+    status, output = run("", test_other=UNRELATED)
     assert status == 0 and "xpgrad" not in output
 
 

@@ -12,6 +12,7 @@ import inspect
 import io
 import pickle
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum
@@ -82,6 +83,24 @@ def _dtype_name(node: Any) -> str | None:
     return dtype.name if dtype is not None and dtype in NUMPY.dtypes else None
 
 
+def _standard_name(function: object) -> str | None:
+    """The name of a function of some backend's namespace, as in `apply(xp.sin, x)`."""
+    spaces = [xp, sys.modules.get("array_api_compat.numpy"), *(backend.xp for backend in registry.loaded())]
+    members = [getattr(space, "__dict__", {}) for space in spaces]
+    return next((name for name in xp.__all__ for own in members if own.get(name) is function), None)
+
+
+def _namespace_of(array: Any) -> Any:
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def _follow_arguments(name: str, *args: Any, **kwargs: Any) -> Any:
+    namespace = next((_namespace_of(argument) for argument in args if is_array(argument)), xp)
+    return getattr(namespace, name)(*args, **kwargs)
+
+
 class _HolePuncher(_Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -97,6 +116,8 @@ class _HolePuncher(_Pickler):  # type: ignore[misc]
 
     def persistent_id(self, node: Any) -> object:
         kind = type(node)
+        if callable(node) and not isinstance(node, type) and (name := _standard_name(node)):
+            return "function", name
         if kind.__module__ == "builtins" and kind not in (type, ModuleType):
             return None
         if node is _Hole.NAMESPACE or _is_namespace(node):
@@ -171,6 +192,8 @@ def numbers_in(result: Any, depth: int = 0) -> list[Any]:
 
 
 def _describe(value: Any) -> str:
+    if inspect.isroutine(value):
+        return str(getattr(value, "__name__", "<function>"))
     if is_array(value) and not isinstance(value, np.integer):
         return f"{str(value.dtype).rpartition('.')[2]}{list(value.shape)}"
     if type(value) in (tuple, list):
@@ -220,16 +243,16 @@ class _HoleFiller(pickle.Unpickler):
         self.inputs = inputs
 
     def persistent_load(self, hole: tuple[str, Any]) -> Any:
-        from array_api_compat import array_namespace
-
         kind, detail = hole
+        if kind == "function":
+            return functools.partial(_follow_arguments, detail)
         if kind == "input":
             return self.inputs[detail]
         if kind == "host":
             return pickle.loads(detail)
         # What the caller would have got from `array_namespace`.
         backend, is_traced = ambient_backend(), current_frame() is not None
-        namespace = xp if is_traced else array_namespace(backend.from_numpy(np.zeros(0, bool)))
+        namespace = xp if is_traced else _namespace_of(backend.from_numpy(np.zeros(0, bool)))
         if kind == "dtype" and not hasattr(namespace, detail):
             raise UnsupportedError(f"The backend has no {detail}.")
         if kind == "device":

@@ -51,7 +51,7 @@ def _raised(error: Exception) -> Cell:
 def _cell(outcome: Outcome) -> Cell:
     if outcome.status == PASSED:
         only_values = outcome.engine != VALUES and outcome.reason.startswith("values only")
-        return NO_DERIVATIVE if only_values else Cell(PASSED, outcome.error)
+        return NO_DERIVATIVE if only_values else Cell(PASSED, outcome.error, outcome.reason)
     culprit = outcome.culprit
     reason = f"{outcome.reason.rstrip('.')}. {culprit}" if culprit else outcome.reason
     return Cell(outcome.status, outcome.error, reason, culprit.reproducer if culprit else "")
