@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from xpgrad.jacobians import hessian, hvp, jacobian
     from xpgrad.nn.checkpoints import load, save
     from xpgrad.testing import check_grads
+    from xpgrad.testing.nans import detect_nans
 
 __version__ = "0.1.0"
 
@@ -48,6 +49,7 @@ __all__ = [
     "custom_jvp",
     "custom_root",
     "custom_vjp",
+    "detect_nans",
     "einsum",
     "get_backend",
     "grad",
@@ -103,6 +105,7 @@ _LAZY = {
     "jit": "compiler.jit",
     **dict.fromkeys(["load", "save"], "nn.checkpoints"),
     "check_grads": "testing",
+    "detect_nans": "testing.nans",
 }
 
 if not TYPE_CHECKING:

@@ -127,6 +127,17 @@ class MissingFileError(CheckpointError, FileNotFoundError):
     """A checkpoint, or the directory for one, does not exist."""
 
 
+class NanError(XpgradError, FloatingPointError):
+    """`detect_nans` found a NaN. `op` names the op that made it."""
+
+    def __init__(self, message: str, where: str | None = None, op: str = "") -> None:
+        super().__init__(message, where)
+        self.op = op
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class EagerFallbackWarning(RuntimeWarning):
     """A call to a compiled function ran op by op."""
 

@@ -86,6 +86,10 @@ class Differences:
             ops.add(x, ops.multiply(d, ops.convert(step, dtype_of(d))))
             for x, d in zip(self.point, directions)
         ]
+        return self.near(moved)
+
+    def near(self, moved: Sequence[Value]) -> list[Value]:
+        """`f` at another point, with no custom rule and with `stop_gradient` values held."""
         self.replay.replaying = iter(self.replay.held)
         with Frame() as frame, np.errstate(all="ignore"):
             frame.rerun = self.replay
@@ -125,8 +129,8 @@ class Differences:
             speed = ops.maximum(ops.convert(speed, dtype_of(own)), own)
         return ops.divide(self.replay.epsilon**0.27, _one_for_zero(ops.stop_gradient(speed)))
 
-    def along(self, tangents: Arrays, *, stretch: float = 1.0) -> list[Estimate]:
-        """For each output, the slope along `tangents`. `stretch` scales the steps, for a second opinion."""
+    def along(self, tangents: Arrays) -> list[Estimate]:
+        """For each output, the slope along `tangents`."""
         directions = list(map(widened, values_of(tangents)))
         with np.errstate(all="ignore"):
             if not self.replay.epsilon:
@@ -135,7 +139,6 @@ class Differences:
             step = self._step(
                 directions, lambda size: ops.maximum(ops.multiply(size, self.replay.epsilon**0.2), 1)
             )
-            step = ops.multiply(step, stretch)
             best = self._rung(directions, step)
             for _ in range(_RUNGS - 1):
                 if all(_known_to_hold(settled) for _, settled in best):

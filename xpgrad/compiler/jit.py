@@ -201,6 +201,9 @@ class Jitted(Wrapper):
             warnings.warn_explicit(
                 f"jit({name}) runs eagerly because {reason}.", EagerFallbackWarning, *place
             )
+        return self._op_by_op(call)
+
+    def _op_by_op(self, call: Call) -> Any:
         with Frame(backend_among(call.leaves)) as frame:
             arguments, boxes = Arguments(frame, borrow=True), dict[int, Any]()
             for leaf in call.leaves:
