@@ -22,7 +22,7 @@ from xpgrad.core.rules import broadcast_shapes
 from xpgrad.core.values import Shape, Value
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
-__all__ = ["Generator"]
+__all__ = ["Generator", "default_generator"]
 
 _WORD, _BLOCK = np.dtype("uint32"), np.dtype("uint64")
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
