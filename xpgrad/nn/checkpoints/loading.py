@@ -62,8 +62,6 @@ def _outline(like: Any, path: str, names: dict[str, Node]) -> Node:
             found = _outline(part, joined(path, key), names)
             if found != {"dict": []} or is_object(part):
                 parts.append([key, found])
-            elif part is None:
-                parts.append([key, None])
     prefix = f"{path}." if path else ""
     parts += [[name.removeprefix(prefix), names.pop(name)] for name in list(names) if name.startswith(prefix)]
     return {"dict": parts}
@@ -222,7 +220,7 @@ def load(path: Any, *, like: Any = None) -> Any:
         if opened.content is None:
             tree = _outline(like, "", {name: {"array": name} for name in opened.names})
         else:
-            tree = content["tree"]
+            tree = loading.reader.tree()
         # New optimiser state goes where the model is.
         with following(backend_among(map(bare, trees.flatten(like)[0]))):
             result = loading.fitted(like, tree, "")

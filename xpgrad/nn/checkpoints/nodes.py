@@ -26,6 +26,29 @@ class Reader:
     def __init__(self, file: File) -> None:
         self.file = file
 
+    def tree(self) -> Node:
+        """The root, once every node has been seen to be well formed."""
+        try:
+            self._check(tree := (self.file.content or {})["tree"])
+        except (LookupError, TypeError, ValueError, StopIteration, RecursionError) as error:
+            raise self.file.damaged(f"its description is malformed ({error!r})") from error
+        return tree
+
+    def _check(self, node: Node) -> None:
+        kind = kind_of(node)
+        if kind in ("array", "scalar"):
+            if node[kind] not in (self.file.content or {})["tensors"]:
+                raise KeyError(node[kind])
+        elif kind in ("state", "list", "tuple"):
+            for part in [node[kind]] if kind == "state" else node[kind]:
+                self._check(part)
+        elif kind == "dict":
+            for key, part in node[kind]:
+                hash(self.plain(key))
+                self._check(part)
+        else:
+            self.plain(node)
+
     def array(self, node: Node) -> HostArray:
         array = self.file.tensor(node[kind_of(node)])
         return array.view(np.complex128)[..., 0] if node.get("complex") else array
@@ -50,6 +73,4 @@ class Reader:
             return {self.plain(key): self.plain(part, place) for key, part in node[kind]}
         if kind == "complex":
             return complex(*map(self.plain, node[kind]))
-        if kind in ("float", "bytes"):
-            return float(node[kind]) if kind == "float" else bytes.fromhex(node[kind])
-        raise self.file.damaged(f"it has a node of the unknown kind {kind!r}")
+        return {"float": float, "bytes": bytes.fromhex}[kind](node[kind])

@@ -11,7 +11,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results
 from xpgrad.core.cells import Stateful
-from xpgrad.core.values import dtype_of, join, placement
+from xpgrad.core.values import Tracer, dtype_of, join, placement
 from xpgrad.errors import ArgumentValueError, StructureError
 from xpgrad.nn.optim.clipping import gradient_values, widened
 from xpgrad.nn.optim.memory import Memory
@@ -37,7 +37,7 @@ class Accumulator(Stateful, Resumable):
         paths, known = trees.paths(structure), trees.flatten(self._layout)
         if len(set(paths)) < len(paths):
             raise ArgumentValueError(f"Sums are keyed by path, and two of {paths} are equal. Rename one.")
-        if set(paths) != set(known[0]) and known_true(ops.less(0.0, self._weight._read())):
+        if set(paths) != set(known[0]) and self._holds_some():
             raise StructureError(
                 f"This gradient has {paths}, but those so far have {known[0]}. Call take() before the "
                 "parameters change."
@@ -52,6 +52,13 @@ class Accumulator(Stateful, Resumable):
             self._layout = structure.unflatten(paths)
         for cell, value in writes.items():
             cell._write(value)
+
+    def _holds_some(self) -> bool:
+        """With no guard: only a call that is traced can change the layout, and the next skips this check."""
+        weight = self._weight._read()
+        while isinstance(weight, Tracer):
+            weight = weight.trace.sample(weight)
+        return bool(weight)
 
     def take(self) -> Any:
         """The mean of what was added, in at least float32. The accumulator is then empty."""
