@@ -93,10 +93,10 @@ def adjustment() -> dict[str, float]:
     eager, placed = xg.jacobian(residuals, (0, 1), sparsity="auto"), list(map(jax.numpy.asarray, scene[:4]))
     peers = [jax.jit(partial(by_hand, mode)) for mode in (jax.jacfwd, jax.jacrev)]
     times = [_steady_seconds(lambda peer=peer: jax.block_until_ready(peer(*placed))) for peer in peers]
-    figures = {"bundle jax s": min(times)}
-    for name, jacobian in ("jit", xg.jit(eager)), ("eager", eager):
+    jitted = xg.jit(eager)
+    figures = {"bundle jax s": min(times), "bundle jit first call s": _seconds(partial(jitted, *scene[:2]))}
+    for name, jacobian in ("jit", jitted), ("eager", eager):
         run = partial(jacobian, scene.cameras, scene.points)
-        figures[f"bundle {name} first call s"] = _seconds(run)
         figures[f"bundle {name} s"] = _steady_seconds(run)
         for found, expected in zip(run(), peers[0](*placed)):
             _require_close(found.data, np.ravel(expected))

@@ -33,6 +33,16 @@ def test_every_engine_gives_the_jacobian(name, chunk):
         assert_close(by_a, np.diag(np.cosh(A @ X) ** -2)[:, :, None] * X, atol=tolerance(name))
 
 
+@pytest.mark.parametrize("name", ["secant", "jvp", "vjp"])
+def test_an_engine_with_one_mode_gets_every_first_order_operator(name):
+    engine, expected, close = ENGINES[name], layer_jacobian(X, A), {"atol": tolerance(name)}
+    value, gradient = xg.value_and_grad(lambda x: layer(x, A)[1], engine=engine)(X)
+    assert_close(value, np.tanh(A @ X)[1])
+    assert_close(gradient, expected[1], **close)
+    assert_close(xg.jvp(lambda x: layer(x, A), (X,), (2 * X,), engine=engine)[1], expected @ (2 * X), **close)
+    assert_close(xg.vjp(layer, X, A, engine=engine)[1](X[:2])[0], X[:2] @ expected, **close)
+
+
 @EAGER_AND_COMPILED
 def test_the_result_stays_on_its_backend_in_single_precision(backend, exact_engine, wrap):
     x, a = xg.to((X.astype(np.float32), A.astype(np.float32)), backend)
