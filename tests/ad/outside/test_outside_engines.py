@@ -235,6 +235,17 @@ def test_plain_numpy_dropout_and_writes_in_a_loop():
     assert_close(*found)
 
 
+def test_a_large_captured_array_may_be_reused_as_a_buffer():
+    buffer = np.ones(200_000)
+
+    def f(x):
+        first = xp.mean(xp.sin(x + buffer))
+        buffer[:] = 2
+        return first + xp.mean(xp.sin(x + buffer))
+
+    assert_close(xg.grad(f, engine="torch")(0.0), np.cos(1) + np.cos(2))
+
+
 def test_losing_the_derivative_raises():
     kept = []
     for f in (lambda x: math.sin(x[0]), lambda x: np.asarray(x).sum(), lambda x: xg.callback(np.sum, x)):

@@ -17,13 +17,13 @@ from xpgrad.core.values import Value
 _POLISHING_STEPS = 3
 
 
-def _require_distinct(values: Value, what: str, *, nonzero: bool = False) -> None:
+def require_distinct(values: Value, what: str, *, nonzero: bool = False) -> None:
     """Libraries divide by the gaps, and rounding over rounding would pass for a derivative."""
     numbers = values.raw
-    floor = np.finfo(numbers.dtype).eps ** 0.65 * np.abs(numbers).max(axis=-1, keepdims=True)
+    floor = np.finfo(numbers.dtype).eps ** 0.75 * np.abs(numbers).max(axis=-1, keepdims=True)
     is_close = np.abs(numbers[..., :, None] - numbers[..., None, :]) <= floor[..., None]
     if (is_close.sum(axis=-1) > 1).any() or (nonzero and (np.abs(numbers) <= floor).any()):
-        raise NotImplementedError(f"the matrix has {what}, where its vectors have no derivative")
+        raise NotImplementedError(f"the matrix has {what}, where the library's derivative is not defined")
 
 
 def _phases(vectors: Value, given: Value) -> Value:
@@ -35,12 +35,19 @@ def _phases(vectors: Value, given: Value) -> Value:
 
 
 def eigh(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
-    linalg, x = backend.xp.linalg, hermitian_from_lower(x)
     if not wanted[1]:
-        return [linalg.eigvalsh(x), given[1]]
-    _require_distinct(given[0], "repeated eigenvalues")
-    values, vectors = linalg.eigh(x)
+        return [*eigvalsh(backend, x, given, wanted), given[1]]
+    require_distinct(given[0], "repeated eigenvalues")
+    values, vectors = backend.xp.linalg.eigh(hermitian_from_lower(x))
     return [values, vectors * _phases(vectors, given[1])]
+
+
+def eigvalsh(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
+    return [backend.xp.linalg.eigvalsh(hermitian_from_lower(x))]
+
+
+def svdvals(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
+    return [backend.xp.linalg.svdvals(x)]
 
 
 def _completed(backend: Mirror, vectors: Value, given: Value) -> Value:
@@ -56,9 +63,9 @@ def _completed(backend: Mirror, vectors: Value, given: Value) -> Value:
 
 def svd(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
     if not any(wanted[1:]):
-        return [backend.xp.linalg.svdvals(x), *given[1:]]
+        return [*svdvals(backend, x, given, wanted), *given[1:]]
     is_real_square = x.shape[-1] == x.shape[-2] and x.dtype.kind == "f"
-    _require_distinct(given[0], "repeated or zero singular values", nonzero=not is_real_square)
+    require_distinct(given[0], "repeated or zero singular values", nonzero=not is_real_square)
     u, values, vh = backend.xp.linalg.svd(x, full_matrices=False)
     factors = [values]
     for own, theirs, is_wanted in zip((u, dagger(vh)), given[1:], wanted[1:]):
@@ -70,11 +77,8 @@ def svd(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool
 def qr(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
     if given[0].shape[-1] > min(x.shape[-2:]):
         raise NotImplementedError('mode="complete" has no derivative for a tall matrix')
-    pivots = np.abs(np.linalg.diagonal(given[1].raw))
-    if (
-        pivots
-        <= np.finfo(pivots.dtype).eps ** 0.8 * np.abs(given[1].raw).max(axis=-2)[..., : pivots.shape[-1]]
-    ).any():
+    sizes = np.abs(given[1].raw[..., : given[1].shape[-2]])
+    if (np.linalg.diagonal(sizes) <= np.finfo(sizes.dtype).eps ** 0.8 * sizes.max(axis=-2)).any():
         raise NotImplementedError("a leading column depends on those before it")
     q, r = backend.xp.linalg.qr(x)
     phases = _phases(q, given[0])
@@ -105,7 +109,7 @@ def eigvals(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[
 def eig(backend: Mirror, x: Value, given: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
     if not wanted[1]:
         return [*eigvals(backend, x, given, wanted), given[1]]
-    _require_distinct(given[0], "repeated eigenvalues")
+    require_distinct(given[0], "repeated eigenvalues")
     xp = backend.xp
     values, vectors = xp.linalg.eig(x)
     order = _order(values, given[0])

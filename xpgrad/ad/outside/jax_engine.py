@@ -40,7 +40,10 @@ class JaxBackend(Backend):
         return jax.device_put(np.array(array))
 
     def to_numpy(self, array: Any) -> Any:
-        return np.array(array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array)
+        values = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+        if values is None:
+            raise TypeError("it is called inside jax.jit or jax.vmap, where the numbers are not known")
+        return np.array(values)
 
 
 def _conjugated(arrays: Any) -> tuple[Any, ...]:

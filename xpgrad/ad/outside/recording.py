@@ -16,6 +16,7 @@ from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.callback import CallbackHasNoDerivative, host_call
 from xpgrad.core.custom_call import custom_call
+from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import Loop, scan
 from xpgrad.core.primitive import NOTHING, VALUE, Primitive, run_rule
@@ -43,7 +44,7 @@ Pullback: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 # By definition these have the derivative of their first operand, and another value.
 _STAND_INS = {"differentiated_as", "nextafter", "vanishing"}
-_FACTORISATIONS = {"eig", "eigh", "eigvals", "qr", "svd"}
+_FACTORISATIONS = {"eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"}
 
 
 class _Recorded(Tracer):
@@ -108,10 +109,13 @@ class _Recording(Trace):
         return value.primal if self.owns(value) else value
 
     def run(self, function: Function, inputs: list[Value]) -> list[Value]:
+        # The library reads every constant later, so even a large one must be copied as it is now.
+        shared = (current_frame() or Frame()).shared
+        before, shared.fixes_captures = shared.fixes_captures, True
         try:
             return list(map(check_alive, function(inputs)))
         finally:
-            self.alive = False
+            self.alive, shared.fixes_captures = False, before
 
     def custom(self, args: Sequence[Value], params: Params) -> list[Value]:
         raise NotImplementedError

@@ -98,6 +98,8 @@ class Replay:
             return params["stretch"].run(args, partial(self._linearise, order + 1))  # type: ignore[no-any-return]
         if primitive is factorised:
             given = args[params["count"] :]
+            if order > 1 and params["name"] != "qr":
+                factors.require_distinct(given[0], "repeated values")
             return getattr(factors, params["name"])(self.mirror, args[0], given, wanted)  # type: ignore[no-any-return]
         own = translations.find(self.mirror, primitive)
         if own is None and primitive.name.startswith("special."):

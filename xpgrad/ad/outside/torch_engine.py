@@ -13,7 +13,7 @@ from array_api_compat import torch as namespace
 from xpgrad.backends.base import Backend
 
 # Those that have SciPy's meaning and a derivative in every argument.
-_SPECIAL = "digamma entr erf erfc erfcx erfinv exp2 expit gammaln i0 i0e i1 log_ndtr ndtri psi"
+_SPECIAL = "digamma entr erf erfc erfcx erfinv exp2 expit gammaln i0 i0e i1 i1e log_ndtr ndtri psi"
 _SCIPY = {
     "special": SimpleNamespace(**{name: getattr(torch.special, name) for name in _SPECIAL.split()}),
     "linalg": SimpleNamespace(expm=lambda a: torch.linalg.matrix_exp(a.contiguous())),

@@ -97,7 +97,6 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "put_add": _put_add,
     # Libraries read one triangle, but differentiate as if they had read both.
     "cholesky": lambda backend, x: [backend.xp.linalg.cholesky(hermitian_from_lower(x))],
-    "eigvalsh": lambda backend, x: backend.xp.linalg.eigvalsh(hermitian_from_lower(x)),
     "expm": _exponential,
     "sparse_product": lambda backend, dense, *entries, height: product(*entries, dense, height),
     "sparse_solve": _sparse_solve,
