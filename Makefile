@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 COMMA := ,
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test matrix matrix-check lint bench clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -14,6 +14,13 @@ demo: $(DEMO)/installed
 
 test: .venv-test/installed
 	.venv-test/$(BIN)/python -m pytest -n auto $(ARGS)
+
+matrix: .venv-test/installed
+	.venv-test/$(BIN)/xpgrad matrix -o compat-matrix/results.json -o compat-matrix/results.md \
+		-o compat-matrix/build/index.html $(ARGS)
+
+matrix-check: .venv-test/installed
+	.venv-test/$(BIN)/xpgrad matrix --backends numpy,strict --baseline compat-matrix/results.json $(ARGS)
 
 lint: .venv-lint/installed
 	.venv-lint/$(BIN)/ruff check .

@@ -24,6 +24,9 @@ def cube(x):
 
 cube.defjvp(lambda primals, tangents: (primals[0] ** 3, 2 * primals[0] ** 2 * tangents[0]))
 
+def cubes(x):
+    return cube(x) + 1
+
 def anything(*args, **kwargs): ...
 
 CASES = {"loss <a|b>": (loss, np.ones(2), np.eye(2)), "cube": [xg.testing.Case(cube, np.full(2, 0.7))]}
@@ -123,9 +126,9 @@ def test_check_passes_a_right_function_everywhere(capsys):
 
 
 def test_check_names_the_culprit_and_its_line(capsys):
-    assert main(["check", "model.py:cube", "4", *QUICK]) == 1
+    assert main(["check", "model.py:cubes", "4", *QUICK]) == 1
     output = capsys.readouterr().out
-    assert "failed" in output and "of cube" in output and "model.py:" in output
+    assert "of cube at model.py:16 " in output and "To reproduce" in output
 
 
 def test_check_does_not_pass_on_values_alone(capsys):
@@ -176,7 +179,7 @@ def test_results_merge(folder):
     [
         ("check model.py 3", "path.py:function"),
         ("check none.py:f 3", "There is no file none.py"),
-        ("check model.py:lose 3", "It defines: loss, cube"),
+        ("check model.py:lose 3", "It defines: loss, cube, cubes"),
         ("check broken.py:f 3", "ZeroDivisionError at"),
         ("check model.py:cube 3 --argnums 1", "--argnums has 1"),
         ("check model.py:cube int64[3] --argnums 0", "only floating-point"),

@@ -52,8 +52,9 @@ def _cell(outcome: Outcome) -> Cell:
     if outcome.status == PASSED:
         only_values = outcome.engine != VALUES and outcome.reason.startswith("values only")
         return NO_DERIVATIVE if only_values else Cell(PASSED, outcome.error, outcome.reason)
-    culprit = outcome.culprit
-    reason = f"{outcome.reason.rstrip('.')}. {culprit}" if culprit else outcome.reason
+    culprit, reason = outcome.culprit, outcome.reason
+    if culprit is not None:
+        reason = str(culprit) if reason in str(culprit) else f"{reason.rstrip('.')}. {culprit}"
     return Cell(outcome.status, outcome.error, reason, culprit.reproducer if culprit else "")
 
 

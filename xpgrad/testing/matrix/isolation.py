@@ -20,10 +20,7 @@ from typing import IO, Any
 MARK = b"xpgrad-answer "
 # The process ends itself at its time limit, to say where it hung. It is killed this much later.
 _GRACE_SECONDS = 5
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from xpgrad.testing.matrix.worker import serve; serve()"
-)
+_SCRIPT = os.path.join(os.path.dirname(__file__), "launch.py")
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)', re.MULTILINE)
 
 
@@ -59,7 +56,7 @@ class Process:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # `close` does.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
+            [sys.executable, "-P", _SCRIPT, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
