@@ -9,6 +9,7 @@ import scipy.sparse
 import xpgrad as xg
 from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled
 from xpgrad import nn, xp
+from xpgrad.nn import functional as F
 from xpgrad.testing.op_cases import CASES
 
 N = 6
@@ -95,6 +96,14 @@ TIGHT = {
     "solves": lambda x: xp.linalg.solve(xp.reshape(x, (3, 2, 1)) * np.ones(2) + np.eye(2), np.eye(2)[:, :1]),
     "fft": lambda x: xp.abs(xp.fft.fft(xp.reshape(x, (2, 3)))),
     "convolve": lambda x: np.convolve(x, np.array([1.0, 2.0]), "same"),
+    "conv2d": lambda x: F.conv2d(xp.reshape(x, (1, 1, 2, 3)), BAND[None, None, :2, :2], padding=1),
+    "conv2d kernel": lambda x: F.conv2d(np.ones((1, 2, 2, 4)), xp.reshape(x, (2, 1, 1, 3)), groups=2),
+    "transposed conv2d": lambda x: F.conv_transpose2d(
+        xp.reshape(x, (1, 1, 2, 3)), np.ones((1, 2, 3, 2)), stride=2
+    ),
+    "pooling": lambda x: (
+        F.max_pool2d(xp.reshape(x, (1, 1, 2, 3)), 2, 1) + F.avg_pool2d(xp.reshape(x, (1, 1, 2, 3)), 2, 1)
+    ),
     "pad": lambda x: np.diff(np.pad(x, 2, "reflect"), 2) ** 2,
     "vmap": lambda x: xg.vmap(lambda row: row / xp.linalg.vector_norm(row))(xp.reshape(x, (3, 2))),
     "mutation": mutated,
