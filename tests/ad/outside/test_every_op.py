@@ -8,6 +8,8 @@ from tests.ad.checks import assert_matches, inner, numeric_jvp
 from tests.ad.problems import Problem, like
 from tests.helpers import assert_close
 from xpgrad import xp
+from xpgrad.core import primitives as ops
+from xpgrad.core.operands import box, unbox
 from xpgrad.errors import UnsupportedError
 from xpgrad.testing.op_cases import CASES
 
@@ -32,7 +34,7 @@ def assert_both_modes(call, engine):
 def test_every_op_under_torch(name):
     for dtype in sorted({"float64", "complex128"} & set(CASES[name].dtypes)):
         if name in REFUSED:
-            with pytest.raises(UnsupportedError):
+            with pytest.raises(UnsupportedError, match="'torch' cannot differentiate.*another engine"):
                 assert_both_modes(CASES[name].example(dtype), "torch")
         else:
             assert_both_modes(CASES[name].example(dtype), "torch")
@@ -100,3 +102,15 @@ def test_torch_differentiates_the_ops_that_our_rules_use(mode):
 
     expected = numeric_jvp(xg.grad(f), [A], [E])[0]
     assert_close(xg.hvp(f, (A,), (E,), engine=("torch", mode))[0], expected, rtol=1e-6)
+
+
+def test_single_elements_are_read_written_and_added_to():
+    rows, columns = np.array([0, 2, 2]), np.array([1, 0, 0])
+
+    def f(a):
+        a = unbox(a)
+        part = ops.square(ops.pick(a, rows, columns))
+        added = ops.put_add(a, part, rows, columns)
+        return box(ops.put(added, ops.slice_axis(part, 0, range(2)), columns[:2], rows[:2]))
+
+    assert_close(xg.jvp(f, (A,), (E,), engine="torch")[1], numeric_jvp(f, [A], [E])[0], rtol=1e-7)

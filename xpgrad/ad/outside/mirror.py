@@ -79,7 +79,7 @@ class Mirrored:
 
     @property
     def dtype(self) -> DType:
-        return self.backend.names[self.raw.dtype] if self.varies else self.raw.dtype  # type: ignore[no-any-return]
+        return self.backend.names[self.raw.dtype] if self.varies else self.raw.dtype
 
     @property
     def ndim(self) -> int:
@@ -101,7 +101,7 @@ class Mirrored:
 
     def values(self) -> np.ndarray[Any, Any]:
         """The numbers, without their derivative."""
-        return self.backend.library.to_numpy(self.raw) if self.varies else self.raw  # type: ignore[no-any-return]
+        return self.backend.library.to_numpy(self.raw) if self.varies else self.raw
 
     def native(self) -> Any:
         return self.raw if self.varies else self.backend.library.from_numpy(self.raw)

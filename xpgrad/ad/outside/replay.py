@@ -105,7 +105,7 @@ class Replay:
         if own is None and primitive.name.startswith("special."):
             self._require_smooth_formula(primitive, args, order)
         found = (own or primitive.impl)(self.mirror, *args, **params)
-        return found if primitive.multiple else [found]  # type: ignore[no-any-return]
+        return found if primitive.multiple else [found]
 
     def _require_smooth_formula(self, primitive: Primitive, args: list[Mirrored], order: int) -> None:
         """A formula may take a shortcut at a special point, which gives the value and not the slopes.
@@ -137,7 +137,10 @@ class Replay:
         for depth in range(1, order + 1):
             for path in itertools.combinations_with_replacement(moving, depth):
                 (expected,) = by_rule(path, point)
-                found = by_library(path, list(map(self.mirror.from_numpy, point))).values()
+                try:
+                    found = by_library(path, list(map(self.mirror.from_numpy, point))).values()
+                except UnsupportedError:
+                    raise NotImplementedError("its library lacks the function") from None
                 close = np.isclose(found, expected, tolerance, tolerance**2, equal_nan=True)
                 if not np.all(close | ~np.isfinite(primitive(*point)) & ~np.isfinite(found)):
                     raise NotImplementedError(

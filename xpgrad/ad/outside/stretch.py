@@ -94,7 +94,8 @@ class _Derivative(Primitive):
     def jvp(self, trace: Any, args: Sequence[Value], tangents: Any, params: Params) -> Any:
         raise cannot_nest(params["stretch"].engine)
 
-    vjp = jvp
+    def vjp(self, trace: Any, args: Sequence[Value], needs: Any, params: Params) -> Any:
+        raise cannot_nest(params["stretch"].engine)
 
 
 derivative: Primitive = _Derivative(

@@ -53,7 +53,7 @@ def _dispersion(name: str) -> Callable[..., Value]:
 
 def _put_add(backend: Mirror, x: Value, extra: Value, *coordinates: Value) -> Value:
     positions = np.arange(x.size).reshape(x.shape)[..., *(own.raw for own in coordinates)]
-    total = ops.scatter_add(ops.flattened(x), ops.flattened(extra), backend.from_numpy(positions.reshape(-1)))
+    total = ops.scatter_add(ops.reshaped(x, (x.size,)), extra, backend.from_numpy(positions))
     return ops.reshaped(total, x.shape)
 
 
@@ -98,7 +98,9 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     # Libraries read one triangle, but differentiate as if they had read both.
     "cholesky": lambda backend, x: [backend.xp.linalg.cholesky(hermitian_from_lower(x))],
     "expm": _exponential,
-    "sparse_product": lambda backend, dense, *entries, height: product(*entries, dense, height),
+    "sparse_product": lambda backend, x, values, rows, cols, *, height: product(
+        values, rows, cols, x, height
+    ),
     "sparse_solve": _sparse_solve,
 }
 
