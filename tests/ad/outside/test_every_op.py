@@ -34,7 +34,7 @@ def assert_both_modes(call, engine):
 def test_every_op_under_torch(name):
     for dtype in sorted({"float64", "complex128"} & set(CASES[name].dtypes)):
         if name in REFUSED:
-            with pytest.raises(UnsupportedError, match="'torch' cannot differentiate.*another engine"):
+            with pytest.raises(UnsupportedError, match=r"'torch' cannot differentiate.*another engine"):
                 assert_both_modes(CASES[name].example(dtype), "torch")
         else:
             assert_both_modes(CASES[name].example(dtype), "torch")
