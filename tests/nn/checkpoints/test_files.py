@@ -55,7 +55,7 @@ def test_version_1_is_read_for_good(path):
     }
     moments = pairs(step={"scalar": "n"}, exp_avg={"array": "m"}, exp_avg_sq={"array": "v"})
     groups = {"list": [pairs(**rates, **options, params={"list": []})]}
-    position = {"epoch": 1, "batch": 1, "next_epoch": 2, "seed": 7}
+    position = {"epoch": 1, "order": 1, "batch": 1, "next_order": 2, "seed": 7}
     settings = {"examples": 6, "batch_size": 2, "drop_last": False, "shuffle": True, "buckets": None}
     states = [
         pairs(weight={"array": "w"}),
@@ -158,7 +158,7 @@ def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
 
     xg.save(path, 1)
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(OSError, match="as it was.*No space"):
+    with pytest.raises(OSError, match=r"as it was.*No space"):
         xg.save(path, 2)
     assert xg.load(path) == 1 and os.listdir(path.parent) == [path.name]
 

@@ -34,7 +34,7 @@ def exactly(tree):
     return type(tree), repr(tree)
 
 
-DTYPES = st.sampled_from(list(map(np.dtype, ["?", "i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"])))
+DTYPES = st.sampled_from(list(map(np.dtype, "?bHiqQefdFD")))
 ARRAYS = hnp.arrays(DTYPES, hnp.array_shapes(min_dims=0, min_side=0, max_side=3))
 PLAIN = (
     st.none() | st.booleans() | st.integers() | st.floats() | st.complex_numbers() | st.text() | st.binary()

@@ -142,10 +142,12 @@ def test_buckets_need_few_traces(backend):
 Example = collections.namedtuple("Example", "x y")
 
 
+@dataclasses.dataclass
 class Squares:
     """It fills one buffer again and again."""
 
-    buffer = np.zeros(2)
+    buffer: object
+    shape: tuple = (2,)
 
     def __len__(self):
         return 3
@@ -156,7 +158,7 @@ class Squares:
 
 
 def test_an_indexable_object_is_read_by_example():
-    (batch,) = DataLoader(Squares(), 3)
+    (batch,) = DataLoader(Squares(np.zeros(2)), 3)
     assert batch.x.tolist() == [[0, 0], [1, 1], [2, 4]]
     assert batch.y["label"].tolist() == [0, 1, 2] and batch.y["tokens"].tolist() == [[0, 7], [1, 7], [2, 7]]
 
@@ -209,6 +211,7 @@ def test_a_loader_resumes_from_anywhere(options):
         return DataLoader((Ragged([[1] * n for n in range(7)]), range(7)), 3, shuffle=True, **options)
 
     loader, states = make(), []
+    next(iter(loader))
     unbroken = events(loader, lambda: states.append(loader.state_dict()))
     for number, state in enumerate(states, 1):
         (fresh := make()).load_state_dict(state)
@@ -219,7 +222,14 @@ def test_a_loop_that_was_left_does_not_shorten_the_next():
     loader = DataLoader(range(4), 1)
     next(iter(loader))
     assert loader.state_dict()["batch"] == 1
+    assert len(listed(loader)) == 4 and loader.epoch == 1
     assert [len(listed(loader)) for _ in loader] == [4] * 4
+
+
+def test_a_loop_that_was_left_takes_an_order_but_is_no_epoch():
+    loader = DataLoader(range(30), 15, shuffle=True)
+    assert len({tuple(next(iter(loader))) for _ in range(3)}) == 3 and loader.epoch == 0
+    assert [loader.epoch for _ in range(3) for _ in zip(range(2), loader)] == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_load_takes_a_running_loop_back():

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -116,3 +117,53 @@ def test_bad_options_are_refused(options):
 def test_differentiating_through_an_update_is_refused():
     with pytest.raises(NotImplementedError, match="carry no derivative"):
         xg.grad(lambda x: xp.sum(optim.Adam().update(x, x * x)))(np.ones(2))
+
+
+def test_a_compiled_update_allocates_only_its_results():
+    weight, optimiser, gradient = nn.Parameter(np.ones(10**5)), optim.AdamW(), np.ones(10**5)
+    update = compiled(lambda g: optimiser.update(weight, g))
+    tracemalloc.start()
+    try:
+        update(gradient)
+        before, _ = tracemalloc.get_traced_memory(), tracemalloc.reset_peak()
+        update(gradient)
+        after = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # One kernel works out the step's scalars, and one passes over the arrays.
+    assert update.stats.kernels == 2
+    assert after[1] - before[0] < 3.1 * gradient.nbytes and after[0] - before[0] < 0.1 * gradient.nbytes
+
+
+@BOTH
+def test_updates_and_schedules_in_loops_and_branches(backend, transform):
+    weight, optimiser = nn.Parameter(xg.to(np.ones(3), backend)), optim.Adam(lr=0.1)
+    schedule = optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1.0 if step < 4 else 0.0)
+
+    def apply(gradient):
+        optimiser.update(weight, gradient)
+        schedule.step()
+
+    def step(_, gradient):
+        return None, xg.cond(xp.all(xp.isfinite(gradient)), apply, lambda _: None, gradient)
+
+    gradients = xg.to(np.insert(GRADIENTS, 2, np.nan, axis=0), backend)
+    transform(lambda rows: xg.scan(step, None, rows))(gradients)
+    assert_close(weight.value, adam_from_the_paper(np.ones(3), GRADIENTS[:4], 0.1))
+    assert schedule.last_epoch == 5
+
+
+def test_under_vmap_only_an_optimiser_with_no_state_takes_a_batch():
+    points = np.ones((5, 3))
+    assert_close(xg.vmap(optim.SGD(lr=0.1).update)(points, GRADIENTS), 1 - 0.1 * GRADIENTS)
+    with pytest.raises(ValueError, match="each example of a vmap"):
+        xg.vmap(optim.Adam().update)(points, GRADIENTS)
+
+
+def test_an_optimiser_and_its_schedule_pickle_together():
+    schedule = optim.lr_scheduler.ExponentialLR(optim.Adam(lr=0.2), 0.5)
+    x = schedule.optimizer.update(np.ones(3), GRADIENTS[0])
+    copy = pickle.loads(pickle.dumps(schedule))
+    for own in (schedule, copy):
+        own.step()
+    assert_close(copy.optimizer.update(x, GRADIENTS[1]), schedule.optimizer.update(x, GRADIENTS[1]), 0)

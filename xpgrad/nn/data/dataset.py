@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -25,8 +26,23 @@ def _is_scalar(x: Any) -> bool:
     return isinstance(x, (numbers.Number, str, np.generic))
 
 
+class _Indexable:
+    """Keeps a dataset that is a dataclass from being taken apart as a tree."""
+
+    def __init__(self, examples: Any) -> None:
+        self.examples = examples
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, number: int) -> Any:
+        return self.examples[number]
+
+
 def _lists_as_arrays(node: Any) -> Any:
     """A list of labels, or of rows of numbers, is one array rather than a tree of scalars."""
+    if dataclasses.is_dataclass(node) and hasattr(node, "__len__") and hasattr(node, "__getitem__"):
+        return _Indexable(node)
     if isinstance(node, Mapping):
         return {key: _lists_as_arrays(part) for key, part in node.items()}
     if isinstance(node, range):
@@ -35,7 +51,7 @@ def _lists_as_arrays(node: Any) -> Any:
         first = node
         while isinstance(first, list) and first:
             first = first[0]
-        if _is_scalar(first):
+        if _is_scalar(first) and (first is not node[0] or all(map(_is_scalar, node))):
             try:
                 return np.asarray(node)
             except ValueError:
@@ -66,7 +82,7 @@ def _column(leaf: Any, path: str) -> Any:
 
 
 def _length(column: Any) -> int:
-    return int(column.shape[0]) if hasattr(column, "shape") else len(column)
+    return int(column.shape[0]) if is_plain_array(column) else len(column)
 
 
 def _delivered(array: Any, backend: Backend | None) -> Any:

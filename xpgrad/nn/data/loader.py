@@ -18,6 +18,7 @@ from xpgrad.nn.resumable import Commit, Resumable, refuse_in_transform
 from xpgrad.nn.scalars import whole
 
 _AHEAD_FOR_A_DEVICE = 2
+_POSITION = ("epoch", "order", "batch", "next_order")
 
 
 def _checked_seed(seed: Any) -> int:
@@ -75,16 +76,18 @@ class DataLoader(Resumable):
 
     @property
     def epoch(self) -> int:
-        """The epoch in progress, else the next. Setting it moves to the start of that one."""
-        return self._position[0]
+        """How many epochs have been finished. Setting it moves to the start of that one."""
+        return self._epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._move_to(whole("epoch", epoch, 0), 0, int(epoch))
+        epoch = whole("epoch", epoch, 0)
+        self._move_to(epoch, epoch, 0, epoch)
 
-    def _move_to(self, epoch: int, batch: int, next_epoch: int) -> None:
-        # The position counts batches that were handed over, and is the same whatever has been prefetched.
-        self._position, self._next_epoch, self._was_moved = (epoch, batch), next_epoch, True
+    def _move_to(self, epoch: int, order: int, batch: int, next_order: int) -> None:
+        """A loop that is left early uses up an order, but is no epoch. `batch` counts those handed over."""
+        self._epoch, self._position, self._next_order = epoch, (order, batch), next_order
+        self._was_moved = True
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
@@ -97,17 +100,21 @@ class DataLoader(Resumable):
         refuse_in_transform("A DataLoader")
         # A load in the middle of a loop takes that loop to the loaded position.
         while True:
-            epoch, first = self._position = self._position if self._was_moved else (self._next_epoch, 0)
-            self._next_epoch, self._was_moved = max(self._next_epoch, epoch + 1), False
-            selections = self._batching.epoch(self._seed, epoch, first)
+            if not self._was_moved:
+                # `zip` takes every batch of its second loader, and never asks for the end.
+                self._epoch += 0 < self._position[1] == len(self)
+                self._position = self._next_order, 0
+            order, first = self._position
+            self._next_order, self._was_moved = max(self._next_order, order + 1), False
+            selections = self._batching.epoch(self._seed, order, first)
             with closing(prefetched(self._batch, selections, self._ahead)) as batches:
                 for count, batch in enumerate(batches, first + 1):
-                    self._position = epoch, count
+                    self._position = order, count
                     yield batch
                     if self._was_moved:
                         break
                 else:
-                    self._position = self._next_epoch, 0
+                    self._epoch, self._position = self._epoch + 1, (self._next_order, 0)
                     return
 
     def _settings(self) -> dict[str, Any]:
@@ -120,26 +127,25 @@ class DataLoader(Resumable):
         }
 
     def _state(self) -> dict[str, Any]:
-        epoch, batch = self._position
-        position = {"epoch": epoch, "batch": batch, "next_epoch": self._next_epoch}
+        position = dict(zip(_POSITION, (self._epoch, *self._position, self._next_order)))
         return {**position, "seed": self._seed, **self._settings()}
 
     def _prepare(self, state: Mapping[str, Any]) -> Commit:
-        position = [whole(name, state[name], 0) for name in ("epoch", "batch", "next_epoch")]
+        position = {name: whole(name, state[name], 0) for name in _POSITION}
         changed = [
             f"{name} was {state[name]} and is {now}"
             for name, now in self._settings().items()
             if state[name] != now
         ]
         # Between epochs, the settings and the data are free to change.
-        if position[1] and changed:
+        if position["batch"] and changed:
             raise ValueError(f"it is part of the way through an epoch, but {'; '.join(changed)}.")
-        if position[1] > len(self):
-            raise ValueError(f"it is after batch {position[1]}, and an epoch has {len(self)}.")
+        if position["batch"] > len(self):
+            raise ValueError(f"it is after batch {position['batch']}, and an epoch has {len(self)}.")
         seed = self._seed if None in (self._seed, state["seed"]) else _checked_seed(state["seed"])
 
         def commit() -> None:
             self._seed = seed
-            self._move_to(*position)
+            self._move_to(**position)
 
         return commit

@@ -30,10 +30,7 @@ class Padded(NamedTuple):
 
 
 def _numeric(given: Any, what: str) -> HostArray:
-    if (
-        is_plain_array(given)
-        and placement(np.asarray(0) if isinstance(given, np.ndarray) else given) is not NUMPY
-    ):
+    if not isinstance(given, np.ndarray) and is_plain_array(given):
         raise ArgumentTypeError(
             f"{what} must be on the host. Give the loader a backend= to move its batches."
         )
@@ -50,6 +47,9 @@ def _numeric(given: Any, what: str) -> HostArray:
 
 class Ragged:
     """Sequences that differ in the length of their first axis. A loader gives them as `Padded` batches."""
+
+    _values: HostArray
+    _offsets: HostArray
 
     def __init__(self, sequences: Iterable[Any], *, padding_value: float = 0) -> None:
         parts = [_numeric(given, f"Sequence {number}") for number, given in enumerate(sequences)]
@@ -94,9 +94,6 @@ class Ragged:
             fits = False
         if not fits or padding is None:
             raise ArgumentValueError(f"Sequences of {dtype} cannot be padded with {padding!r}.")
-
-    _values: HostArray
-    _offsets: HostArray
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -32,10 +32,19 @@ class Memory(Stateful):
     """
 
     def __init__(self) -> None:
-        self.cells: dict[str, dict[str, Cell]] = {}
+        self.cells = {}
         self._waiting: dict[str, frozenset[str]] = {}
         # New cells take this one's age, so that a transform knows whether they outlive it.
         self._birth = Number(np.int64(0))
+
+    # Under a name that no code has, or `jit` would check every cell twice before each call.
+    @property
+    def cells(self) -> dict[str, dict[str, Cell]]:
+        return vars(self)["by_path"]  # type: ignore[no-any-return]
+
+    @cells.setter
+    def cells(self, cells: dict[str, dict[str, Cell]]) -> None:
+        vars(self)["by_path"] = cells
 
     def count(self, path: str, name: str) -> Cell:
         cells = self.cells.setdefault(path, {})
