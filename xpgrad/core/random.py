@@ -19,7 +19,7 @@ from xpgrad.core.cells import HostCell, Stateful
 from xpgrad.core.frames import ambient_backend
 from xpgrad.core.operands import as_dtype, as_shape, box_new, cast
 from xpgrad.core.rules import broadcast_shapes
-from xpgrad.core.values import Shape, Value
+from xpgrad.core.values import Shape, Tracer, Value
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 
 __all__ = ["Generator", "default_generator"]
@@ -28,6 +28,8 @@ _WORD, _BLOCK = np.dtype("uint32"), np.dtype("uint64")
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 _LOW_HALF = 0xFFFFFFFF
+# NumPy passes over the blocks 130 times, so it is given as many at once as stay in the cache.
+_IN_CACHE = 1 << 15
 
 
 def _halves(block: Value) -> tuple[Value, Value]:
@@ -102,7 +104,11 @@ class Generator(Stateful):
         count, start = math.prod(shape), self.counter._read()
         self.counter._write(ops.add(start, count))
         counters = ops.convert(ops.reshaped(ops.arange(count, backend or ambient_backend()), shape), _BLOCK)
-        return threefry(self.key._read(), ops.add(counters, start))
+        key, counters = self.key._read(), ops.add(counters, start)
+        if type(counters) is np.ndarray and count > _IN_CACHE and not isinstance(key, Tracer):
+            pieces = np.array_split(counters.reshape(-1), -(-count // _IN_CACHE))
+            return np.concatenate([threefry(key, piece) for piece in pieces]).reshape(shape)
+        return threefry(key, counters)
 
     def _pairs(self, shape: Shape) -> tuple[Value, Value]:
         both = self._blocks((2, *shape))

@@ -84,7 +84,9 @@ class Module(Stateful):
         if not isinstance(name, str) or not name or "." in name or name == "_training":
             raise ArgumentValueError(f"The name of a part is a string with no dot in it, not {name!r}.")
         if hasattr(type(self), name):
-            raise ArgumentValueError(f"{type(self).__name__} already has a member {name!r}. Use another name.")
+            raise ArgumentValueError(
+                f"{type(self).__name__} already has a member {name!r}. Use another name."
+            )
         vars(self)[name] = part
 
     def add_module(self, name: str, module: Any) -> None:

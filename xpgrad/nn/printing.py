@@ -21,7 +21,7 @@ def _is_plain(value: object) -> bool:
 
 
 def settings(module: Module) -> str:
-    """The constructor's arguments that the module keeps under their own names, less those at their defaults."""
+    """The constructor's arguments that the module keeps under their own names, unless at their defaults."""
     shown = []
     for name, parameter in inspect.signature(type(module).__init__).parameters.items():
         if name in vars(module) and _is_plain(value := vars(module)[name]):

@@ -14,6 +14,7 @@ from xpgrad.core.handle import ArrayLike
 from xpgrad.core.operands import is_array, plain, unbox
 from xpgrad.core.values import PYTHON_SCALARS, Tracer, Value, concrete, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, StateDictError, StructureError
+from xpgrad.nn.resumable import Resumable
 
 
 class IncompatibleKeys(NamedTuple):
@@ -30,7 +31,8 @@ def _paths(node: object, path: str, above: frozenset[int], seen: set[int]) -> It
         part = unwrapped(child)
         # PyTorch gives a shared part a key for each attribute that holds it, but none for a list or method.
         is_attribute = part is child and isinstance(node, Stateful) and isinstance(part, (Cell, Stateful))
-        if id(part) not in (above if is_attribute else seen):
+        # An optimiser or loader among the attributes is saved by a state of its own.
+        if id(part) not in (above if is_attribute else seen) and not isinstance(part, Resumable):
             yield from _paths(part, f"{path}.{key}" if path else str(key), above, seen)
 
 

@@ -1,0 +1,201 @@
+"""Activations. At a kink each takes PyTorch's slope."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from xpgrad.core import primitives as ops
+from xpgrad.core import xp
+from xpgrad.core.operands import array_value, as_axis, box, unbox
+from xpgrad.core.xp.elementwise import logistic
+from xpgrad.errors import ArgumentValueError, ShapeError
+from xpgrad.nn.functional.arguments import delivered, floats, one_of, result_as
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
+
+
+def held(x: Any) -> Any:
+    """`x` with no derivative, for a shift or scale that cancels in the result."""
+    return box(ops.stop_gradient(unbox(x)))
+
+
+def relu(input: Any, inplace: bool = False) -> Any:
+    """`max(x, 0)`. The derivative at 0 is 0."""
+    return delivered(xp.where(xp.less_equal(input, 0), 0, input), input, inplace)
+
+
+def threshold(input: Any, threshold: float, value: float, inplace: bool = False) -> Any:
+    """`x` above the threshold, else `value`."""
+    return delivered(xp.where(xp.less_equal(input, threshold), value, input), input, inplace)
+
+
+def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Any:
+    """`x` clipped. The derivative at either bound is 0."""
+    if min_val > max_val:
+        raise ArgumentValueError(f"min_val ({min_val}) must not exceed max_val ({max_val}).")
+    capped = xp.where(xp.greater_equal(input, max_val), max_val, input)
+    return delivered(xp.where(xp.less_equal(input, min_val), min_val, capped), input, inplace)
+
+
+def relu6(input: Any, inplace: bool = False) -> Any:
+    """`x` clipped to lie between 0 and 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
+    """`x` above 0, else `negative_slope * x`."""
+    return delivered(
+        xp.where(xp.greater(input, 0), input, xp.multiply(input, negative_slope)), input, inplace
+    )
+
+
+def prelu(input: Any, weight: Any) -> Any:
+    """`leaky_relu` with one learnt slope, or one for each channel."""
+    (x, slope), dtype = floats(input, weight)
+    count, channels = math.prod(slope.shape), x.shape[1] if x.ndim > 1 else 1
+    if slope.ndim > 1 or count not in (1, channels):
+        raise ShapeError(f"prelu: {channels} channels need 1 or {channels} slopes, not shape {slope.shape}.")
+    return result_as(leaky_relu(x, xp.reshape(slope, (count, *(1,) * (x.ndim - 2)) * (count > 1))), dtype)
+
+
+def _exponential(input: Any, height: float, width: float, scale: float, inplace: bool) -> Any:
+    (x,), dtype = floats(input)
+    positive = x > 0
+    bent = xp.where(positive, x, xp.expm1(xp.where(positive, 0, x) / width) * height)
+    return delivered(result_as(bent if scale == 1 else bent * scale, dtype), input, inplace)
+
+
+def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
+    """`x` above 0, else `alpha * (exp(x) - 1)`."""
+    return _exponential(input, alpha, 1, 1, inplace)
+
+
+def celu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
+    """`x` above 0, else `alpha * (exp(x / alpha) - 1)`."""
+    if alpha == 0:
+        raise ArgumentValueError("celu divides by alpha, which must not be 0.")
+    return _exponential(input, alpha, alpha, 1, inplace)
+
+
+def selu(input: Any, inplace: bool = False) -> Any:
+    """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
+    return _exponential(input, _SELU_ALPHA, 1, _SELU_SCALE, inplace)
+
+
+def tanh(input: Any) -> Any:
+    """The hyperbolic tangent."""
+    return xp.tanh(input)
+
+
+def sigmoid(input: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
+    (x,), dtype = floats(input)
+    return result_as(logistic(x), dtype)
+
+
+def logsigmoid(input: Any) -> Any:
+    """`log(sigmoid(x))`, without overflow."""
+    (x,), dtype = floats(input)
+    return result_as(-xp.logaddexp(-x, 0), dtype)
+
+
+def gelu(input: Any, approximate: str = "none") -> Any:
+    """`x` times the normal distribution function, or times its "tanh" approximation."""
+    (x,), dtype = floats(input)
+    if one_of(approximate, "approximate", "none", "tanh") == "none":
+        return result_as(x * xp.special.ndtr(x), dtype)
+    # (1 + tanh(u)) / 2 is logistic(2 u), which does not cancel for negative u.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return result_as(x * logistic(x * (xp.square(x) * (0.044715 * scale) + scale)), dtype)
+
+
+def silu(input: Any, inplace: bool = False) -> Any:
+    """`x * sigmoid(x)`."""
+    (x,), dtype = floats(input)
+    return delivered(result_as(x * logistic(x), dtype), input, inplace)
+
+
+def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    """`log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is above the threshold."""
+    (x,), dtype = floats(input)
+    scaled = x * beta
+    return result_as(xp.where(scaled > threshold, x, xp.logaddexp(scaled, 0) / beta), dtype)
+
+
+def mish(input: Any, inplace: bool = False) -> Any:
+    """`x * tanh(softplus(x))`."""
+    (x,), dtype = floats(input)
+    return delivered(result_as(x * xp.tanh(xp.logaddexp(x, 0)), dtype), input, inplace)
+
+
+def hardsigmoid(input: Any, inplace: bool = False) -> Any:
+    """`x / 6 + 1 / 2`, clipped to lie between 0 and 1."""
+    return delivered((hardtanh(input, -3, 3) + 3) / 6, input, inplace)
+
+
+def hardswish(input: Any, inplace: bool = False) -> Any:
+    """`x * hardsigmoid(x)`."""
+    return delivered(xp.multiply(input, hardsigmoid(input)), input, inplace)
+
+
+def softsign(input: Any) -> Any:
+    """`x / (1 + |x|)`."""
+    return xp.divide(input, xp.abs(input) + 1)
+
+
+def tanhshrink(input: Any) -> Any:
+    """`x - tanh(x)`."""
+    return xp.subtract(input, xp.tanh(input))
+
+
+def hardshrink(input: Any, lambd: float = 0.5) -> Any:
+    """0 within `lambd` of 0, else `x`."""
+    return xp.where(xp.abs(input) <= lambd, 0, input)
+
+
+def softshrink(input: Any, lambd: float = 0.5) -> Any:
+    """`x` moved towards 0 by `lambd`, and no further."""
+    if lambd < 0:
+        raise ArgumentValueError(f"lambd must be at least 0; got {lambd}.")
+    return xp.where(xp.abs(input) <= lambd, 0, xp.subtract(input, xp.sign(input) * lambd))
+
+
+def glu(input: Any, dim: int = -1) -> Any:
+    """The first half of an axis times the sigmoid of the second."""
+    x = array_value(input)
+    axis = as_axis(dim, len(x.shape))
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise ShapeError(f"glu halves axis {dim}, but its size is {x.shape[axis]}.")
+    first, second = (box(ops.slice_axis(x, axis, range(start, start + half))) for start in (0, half))
+    return first * sigmoid(second)
+
+
+def _shifted(input: Any, dim: int | None, dtype: Any) -> tuple[Any, int | None, Any]:
+    """`input` less its largest element, the axis, and the result's dtype."""
+    (x,), dtype = floats(input if dtype is None else xp.astype(input, dtype))
+    if dim is None and x.ndim > 2:
+        raise ArgumentValueError("Pass dim: with more than two axes, libraries differ in which they assume.")
+    axis = as_axis(-1 if dim is None else dim, max(x.ndim, 1)) if x.ndim else None
+    return (x if 0 in x.shape else x - xp.max(held(x), axis=axis, keepdims=True)), axis, dtype
+
+
+def softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
+    """`exp(x) / sum(exp(x))` along `dim`, which may be left out for a vector or the rows of a matrix."""
+    shifted, axis, dtype = _shifted(input, dim, dtype)
+    weights = xp.exp(shifted)
+    return result_as(weights / xp.sum(weights, axis=axis, keepdims=True), dtype)
+
+
+def softmin(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
+    """`softmax(-x)`."""
+    return softmax(xp.multiply(input, -1.0), dim, dtype=dtype)
+
+
+def log_softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
+    """`log(softmax(x))`, without overflow."""
+    shifted, axis, dtype = _shifted(input, dim, dtype)
+    if 0 not in shifted.shape:
+        shifted = shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+    return result_as(shifted, dtype)

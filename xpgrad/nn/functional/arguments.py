@@ -1,0 +1,122 @@
+"""What the functions share in reading their arguments and handing back results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xpgrad.backends.base import DType
+from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import primitives as ops
+from xpgrad.core.frames import current_frame
+from xpgrad.core.handle import Handle
+from xpgrad.core.operands import array_value, as_ints, box, is_plain_array, promote, together
+from xpgrad.core.values import Shape, Value, dtype_of, placement
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+
+_HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
+
+
+def float_values(*operands: Any) -> tuple[list[Value], DType]:
+    """Values of one float dtype to work in, and the dtype of the result. None stays None.
+
+    float16 is widened, since sums and exponentials overflow it.
+    """
+    values, dtype = promote(*[x for x in operands if x is not None], inexact=True)
+    working = _SINGLE if dtype == _HALF else dtype
+    given = iter(together([ops.convert(value, working) for value in values], "This operation"))
+    return [None if x is None else next(given) for x in operands], dtype
+
+
+def floats(*operands: Any) -> tuple[list[Any], DType]:
+    """As `float_values`, with real arrays that take operators."""
+    values, dtype = float_values(*operands)
+    if dtype.kind == "c":
+        raise ArgumentTypeError(f"This function takes real numbers, not {dtype}.")
+    return [None if value is None else box(value) for value in values], dtype
+
+
+def result_as(x: Any, dtype: DType) -> Any:
+    return x if dtype != _HALF else box(ops.convert(array_value(x), dtype))
+
+
+def delivered(result: Any, input: Any, inplace: bool) -> Any:
+    """`result`, written over `input` if asked. A transform never changes a captured plain array."""
+    if inplace and (type(input) is Handle or (is_plain_array(input) and current_frame() is None)):
+        input[...] = result
+        return input
+    return result
+
+
+def constant(array: Any, like: Value) -> Value:
+    """A table worked out on the host, where `like` is."""
+    backend, array = placement(like) or NUMPY, np.asarray(array)
+    kind = array.dtype.kind
+    return backend.from_numpy(array.astype(dtype_of(like) if kind == "f" else backend.default_dtype(kind)))
+
+
+def take_along(x: Value, axis: int, ids: Any) -> Value:
+    """`x` at the host's indices `ids`, whose axes take the place of `axis`."""
+    taken = ops.take(ops.move_axis(x, axis, 0), constant(ids, x))
+    new, rank = np.ndim(ids), len(taken.shape)
+    return ops.permuted(taken, [*range(new, new + axis), *range(new), *range(new + axis, rank)])
+
+
+def integers(x: Any, what: str) -> Value:
+    value = array_value(x)
+    if dtype_of(value).kind not in "iu":
+        raise ArgumentTypeError(f"{what} must be integers, not {dtype_of(value)}.")
+    return ops.convert(value, (placement(value) or NUMPY).default_dtype("i"))
+
+
+def below(ids: Value, size: int) -> Value:
+    """`ids`, checked to lie in `range(size)`. A negative one does not count from the end."""
+    return ops.wrap_index(ops.where(ops.less(ids, 0), ops.subtract(ids, size), ids), size)
+
+
+def lengths_beside(lengths: Any, like: Value, count: int, most: int) -> Value:
+    """The lengths of `count` sequences, where `like` is. As in PyTorch, they may come from the host."""
+    if isinstance(lengths, (list, tuple, int, np.ndarray, np.integer)):
+        lengths = np.asarray(lengths)
+        if lengths.dtype.kind not in "iu" or np.any((lengths < 0) | (lengths > most)):
+            raise ArgumentValueError(f"Lengths must be integers from 0 to {most}; got {lengths}.")
+        value = constant(lengths.astype(np.int64), like)
+    else:
+        value = below(integers(lengths, "Lengths"), most + 1)
+    if tuple(value.shape) != (count,) and (value.shape or count != 1):
+        raise ShapeError(f"{count} sequences need {count} lengths, not an array of shape {value.shape}.")
+    return ops.reshaped(value, (count,))
+
+
+def per_axis(given: Any, rank: int, name: str, least: int | None = 1) -> Shape:
+    """One integer for each of `rank` axes, from one for all or a sequence."""
+    numbers = as_ints(given, name)
+    if len(numbers) not in (1, rank):
+        raise ArgumentValueError(f"{name} must be one integer{f' or {rank}' * (rank > 1)}; got {given!r}.")
+    if least is not None and min(numbers) < least:
+        raise ArgumentValueError(f"{name} must be at least {least}; got {given!r}.")
+    return numbers * (rank // len(numbers))
+
+
+def one_of(given: Any, name: str, *choices: str) -> str:
+    if given not in choices:
+        raise ArgumentValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}.")
+    return given  # type: ignore[no-any-return]
+
+
+def probability(p: float, name: str = "The dropout probability") -> float:
+    if not 0 <= p <= 1:
+        raise ArgumentValueError(f"{name} must lie between 0 and 1; got {p}.")
+    return p
+
+
+def require_image(x: Value, rank: int, name: str) -> None:
+    if len(x.shape) - rank not in (1, 2):
+        sizes = ", ".join(["L", "H W", "D H W"][rank - 1].split())
+        raise ShapeError(f"{name} takes an input of shape (N, C, {sizes}) or (C, {sizes}), not {x.shape}.")
+
+
+def require_shape(x: Any, shape: Shape, what: str) -> None:
+    if x is not None and tuple(x.shape) != tuple(shape):
+        raise ShapeError(f"{what} must have shape {tuple(shape)}, not {tuple(x.shape)}.")

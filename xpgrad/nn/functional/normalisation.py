@@ -1,0 +1,155 @@
+"""Batch, instance, layer, group and RMS norm."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xpgrad.core import xp
+from xpgrad.core.cells import without_derivative
+from xpgrad.core.operands import as_shape, box, unbox
+from xpgrad.core.values import Shape
+from xpgrad.errors import ArgumentValueError, ShapeError
+from xpgrad.nn.functional.arguments import floats, per_axis, require_shape, result_as
+
+
+def _mean(x: Any, axes: Shape) -> Any:
+    return xp.sum(x, axis=axes, keepdims=True) / max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+def _moments(x: Any, axes: Shape) -> tuple[Any, Any, Any]:
+    """`x` less its mean, the mean and the variance."""
+    mean = _mean(x, axes)
+    centred = x - mean
+    return centred, mean, _mean(xp.square(centred), axes)
+
+
+def _inverse_root(variance: Any, eps: float) -> Any:
+    return 1 / xp.sqrt(variance + eps)
+
+
+def _affine(x: Any, weight: Any, bias: Any) -> Any:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _by_channel(x: Any, name: str, **vectors: Any) -> list[Any]:
+    """The vectors, shaped to meet axis 1 of `x`."""
+    if x.ndim < 2:
+        raise ShapeError(f"{name} takes an input of shape (N, C, ...), not {x.shape}.")
+    for what, vector in vectors.items():
+        require_shape(vector, x.shape[1:2], f"{name}: for an input of shape {x.shape}, {what}")
+    shape = (x.shape[1], *(1,) * (x.ndim - 2))
+    return [None if vector is None else xp.reshape(vector, shape) for vector in vectors.values()]
+
+
+def _track(running: Any, seen: Any, momentum: Any) -> None:
+    if running is not None:
+        seen = box(without_derivative(unbox(xp.mean(xp.reshape(seen, seen.shape[:2]), axis=0))))
+        running[...] = xp.multiply(running, 1 - momentum) + seen * momentum
+
+
+def _channel_norm(
+    name: str,
+    input: Any,
+    running: tuple[Any, Any],
+    affine: tuple[Any, Any],
+    own: bool,
+    momentum: Any,
+    eps: float,
+) -> Any:
+    """With `own`, by the input's statistics, which then update the running ones."""
+    (x, weight, bias), dtype = floats(input, *affine)
+    kept = [None if vector is None else xp.astype(vector, x.dtype) for vector in running]
+    weight, bias, mean, variance = _by_channel(
+        x, name, weight=weight, bias=bias, running_mean=kept[0], running_var=kept[1]
+    )
+    if own:
+        axes = (0,) * (name == "batch_norm") + tuple(range(2, x.ndim))
+        if (count := math.prod(x.shape[axis] for axis in axes)) == 1:
+            raise ShapeError(
+                f"{name} needs more than one value for each channel in training; the shape is {x.shape}. "
+                "Call model.eval(), or drop a last batch of one."
+            )
+        centred, mean, variance = _moments(x, axes)
+        if 0 not in x.shape:
+            _track(running[0], mean, momentum)
+            _track(running[1], variance * (count / (count - 1)), momentum)
+    elif mean is None or variance is None:
+        raise ArgumentValueError(f"{name} needs running_mean and running_var outside training.")
+    else:
+        centred = x - mean
+    return result_as(_affine(centred, _affine(_inverse_root(variance, eps), weight, None), bias), dtype)
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Standardise each channel over the batch. In training, the running statistics are updated in place."""
+    return _channel_norm(
+        "batch_norm", input, (running_mean, running_var), (weight, bias), training, momentum, eps
+    )
+
+
+def instance_norm(
+    input: Any,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Standardise each channel of each example."""
+    running = running_mean, running_var
+    return _channel_norm("instance_norm", input, running, (weight, bias), use_input_stats, momentum, eps)
+
+
+def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    """Standardise each group of channels of each example."""
+    (x, weight, bias), dtype = floats(input, weight, bias)
+    weight, bias = _by_channel(x, "group_norm", weight=weight, bias=bias)
+    if x.shape[1] % per_axis(num_groups, 1, "num_groups")[0]:
+        raise ShapeError(f"group_norm: {num_groups} groups do not divide {x.shape[1]} channels.")
+    centred, _, variance = _moments(
+        xp.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups)), (2,)
+    )
+    return result_as(
+        _affine(xp.reshape(centred * _inverse_root(variance, eps), x.shape), weight, bias), dtype
+    )
+
+
+def _last_axes(x: Any, normalized_shape: Any, name: str, *parameters: Any) -> Shape:
+    shape = as_shape(normalized_shape)
+    if not shape or tuple(x.shape[-len(shape) :]) != shape:
+        raise ShapeError(f"{name}: the input's shape {x.shape} must end in normalized_shape, {shape}.")
+    for parameter in parameters:
+        require_shape(parameter, shape, f"{name}: a weight or bias")
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def layer_norm(
+    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    """Standardise over the last axes, which have `normalized_shape`."""
+    (x, weight, bias), dtype = floats(input, weight, bias)
+    centred, _, variance = _moments(x, _last_axes(x, normalized_shape, "layer_norm", weight, bias))
+    return result_as(_affine(centred * _inverse_root(variance, eps), weight, bias), dtype)
+
+
+def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
+    (x, weight), dtype = floats(input, weight)
+    power = _mean(xp.square(x), _last_axes(x, normalized_shape, "rms_norm", weight))
+    eps = float(np.finfo(np.promote_types(dtype, np.float32)).eps) if eps is None else eps
+    return result_as(_affine(x * _inverse_root(power, eps), weight, None), dtype)

@@ -1,0 +1,1 @@
+"""Layers as modules. `xpgrad.nn` publishes them."""

@@ -1,0 +1,5 @@
+"""Helpers under PyTorch's names."""
+
+from xpgrad.nn.utils import rnn
+
+__all__ = ["rnn"]
