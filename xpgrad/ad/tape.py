@@ -52,6 +52,8 @@ class Tape(Trace):
     __slots__ = ("entries", "maskless", "next_slot")
     label = "a derivative"
     differentiates = True
+    # Named here so that an observer can stand in for it.
+    add_arrays = np.add
 
     def __init__(self) -> None:
         super().__init__()
@@ -170,7 +172,7 @@ class Tape(Trace):
         """
         totals: list[Any] = [None] * (self.next_slot() + 1)
         entries = self.entries if consume else list(self.entries)
-        array, add = np.ndarray, np.add
+        array, add = np.ndarray, Tape.add_arrays
         # A NaN that matters shows in the result. One in a discarded element must not warn.
         with np.errstate(all="ignore"):
             for slot, seed in seeds:

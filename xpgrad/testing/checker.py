@@ -26,7 +26,7 @@ from xpgrad.errors import (
     MixedBackendsError,
     UnsupportedError,
 )
-from xpgrad.testing.checking.comparison import Comparison, NoReference, OnlyWhenNarrow
+from xpgrad.testing.checking.comparison import Comparison, NoReference, OnlyWhenNarrow, Unstable
 from xpgrad.testing.checking.culprit import Search
 from xpgrad.testing.checking.subject import Disagreement, Runner, Subject
 from xpgrad.testing.interception import unobserved
@@ -95,7 +95,8 @@ class _Judge:
     def _explained(self, cell: Runner, found: Disagreement) -> _Verdict:
         if found.order and self._misleads_differences(cell):
             return NOT_RUN, None, f"its steps do not suit f at this point: {found.reason}", None
-        culprit = self._culprit(cell, found.order)
+        # A forward rule gives values too, so their faults may show only under a derivative.
+        culprit = self._culprit(cell, found.order or min(self.whole.order, 1))
         if culprit is None and isinstance(found, OnlyWhenNarrow) and self._is_rounding(cell, found):
             return (
                 PASSED,
@@ -104,7 +105,12 @@ class _Judge:
                 None,
             )
         reason = found.reason
-        if culprit is None and found.order and (kink := self.search.kink()):
+        if (
+            culprit is None
+            and found.order
+            and not isinstance(found, Unstable)
+            and (kink := self.search.kink())
+        ):
             reason += f". No rule is wrong, but the chain rule does not hold at the kink of {kink}"
         return FAILED, found.error, reason, culprit
 
@@ -237,6 +243,8 @@ def check_grads(
         judge, broken = None, None
         try:
             judge = _Judge(subject, int(order), rtol, atol)
+        except Disagreement as found:
+            broken = FAILED, None, found.reason, None
         except Exception as error:
             if raises:
                 raise

@@ -121,6 +121,9 @@ class Observer:
     def on_tape_shortcut(self, method: Method, tape: Tape, primitive: Elementwise, *args: Value) -> Value:
         return tape.process(primitive, args, {})
 
+    def on_tape_sum(self, method: Method, a: Value, b: Value) -> Value:
+        return ops.add(a, b)
+
 
 def _family(kind: type) -> set[type]:
     return {kind}.union(*map(_family, kind.__subclasses__()))
@@ -137,6 +140,7 @@ def _hooks() -> list[tuple[type, str, str]]:
         (Staging, "user_line", "on_staged_line"),
         (Tape, "unary", "on_tape_shortcut"),
         (Tape, "binary", "on_tape_shortcut"),
+        (Tape, "add_arrays", "on_tape_sum"),
         (Tape, "process", "on_tape_op"),
         (Tape, "backward", "on_backward"),
         (Forward, "process", "on_forward_op"),

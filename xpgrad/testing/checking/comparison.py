@@ -23,6 +23,8 @@ from xpgrad.testing.checking.vectors import Host, Layout, gaps, largest, packed
 
 # If no slope stands clear of its error, an error or a derivative below this counts as 0.
 _NEGLIGIBLE = 1e-9
+# The share of the largest slope that rounding may cost in float64.
+_MOST_LOST = 1e-2
 # Up to this many results or arrays are probed one by one, to find the worst.
 _MOST_SINGLED_OUT = 64
 
@@ -37,6 +39,10 @@ class NoReference(Exception):
 
 class OnlyWhenNarrow(Disagreement):
     """The cell is right in float64, and further off in its own dtype than rounding each op explains."""
+
+
+class Unstable(Disagreement):
+    """Rounding has ruined a derivative that finite differences can measure."""
 
 
 class Agreement(NamedTuple):
@@ -91,7 +97,7 @@ class Order:
         self.reference = Reference(
             sampler, point, self.outputs, directions, aim, self.tolerance.range ** (1 / 3)
         )
-        self._noise: dict[tuple[str, bool], Noise] = {}
+        self._noise: dict[tuple[str, bool, bool], Noise] = {}
 
     def _directions(self, apart: bool) -> Directions:
         if self.inputs.size <= MOST_UNIT_DIRECTIONS:
@@ -147,14 +153,13 @@ class Order:
             allowed = allowed + 32 * MARGIN * expected.blur
         return _Trial(found, expected, np.where(compared, gaps(found, expected.value), 0), allowed)
 
-    def _fits_with_noise(self, trial: _Trial, sweep: str, *, wide: bool) -> bool:
-        if (sweep, wide) not in self._noise:
+    def _fits_with_noise(self, trial: _Trial, sweep: str, *, wide: bool, lenient: bool = False) -> bool:
+        """Only where the rules are known to be right in float64 is it safe to be `lenient`."""
+        if (key := (sweep, wide, lenient)) not in self._noise:
             runner = self.whole.runner(TapeEngine() if sweep == PULL else ForwardEngine(), wide=wide)
             given = self.reference.probes(sweep)
-            self._noise[sweep, wide] = Noise(lambda: self._measure(runner, sweep, given))
-        return self.tolerance.allows_noise and fits_with_noise(
-            trial.gap, trial.allowed, self._noise[sweep, wide]
-        )
+            self._noise[key] = Noise(lambda: self._measure(runner, sweep, given), may_branch=lenient)
+        return self.tolerance.allows_noise and fits_with_noise(trial.gap, trial.allowed, self._noise[key])
 
     def _widened_trial(self, runner: Runner, sweep: str) -> _Trial | None:
         if self.can_widen and not runner.wide and runner.backend.default_dtype("f") == np.float64:
@@ -177,13 +182,29 @@ class Order:
         if not (trial if wide is None else wide).fits() and self.reference.sharpen():
             self._noise.clear()
             return self.compare(runner, sweep)
-        if wide is not None and not wide.fits() and not self._fits_with_noise(wide, sweep, wide=True):
-            raise self._disagreement(Disagreement, runner.widened, sweep, wide)
-        if not trial.fits() and not self._fits_with_noise(trial, sweep, wide=runner.wide):
-            raise self._disagreement(Disagreement if wide is None else OnlyWhenNarrow, runner, sweep, trial)
+        if wide is None:
+            self._require_fit(runner, sweep, trial)
+        else:
+            self._require_fit(runner.widened, sweep, wide)
+            if not trial.fits() and not self._fits_with_noise(trial, sweep, wide=False, lenient=True):
+                raise self._disagreement(OnlyWhenNarrow, runner, sweep, trial)
         if not self.reference.is_resolved():
             self._require_negligible(trial, sweep)
         return trial.relative_error()
+
+    def _require_fit(self, runner: Runner, sweep: str, trial: _Trial) -> None:
+        if trial.fits():
+            return
+        if not self._fits_with_noise(trial, sweep, wide=runner.wide):
+            raise self._disagreement(Disagreement, runner, sweep, trial)
+        # Rounding may explain a derivative that is useless, but in float64 it does not excuse one.
+        is_double = (self.wide_tolerance if runner.wide else self.tolerance).epsilon < 1e-10
+        scale, error = largest(trial.expected.scale[0]), largest(trial.expected.error[0])
+        is_lost = largest(trial.gap[0] - trial.allowed[0].clip(max=trial.gap[0])) > _MOST_LOST * scale > error
+        if is_lost and (is_double or type(runner.engine) is FiniteDiffEngine):
+            found = self._disagreement(Unstable, runner, sweep, trial)
+            found.reason += ". Rounding does this: the derivative is computed in an unstable way"
+            raise found
 
     def _why_rough(self) -> str:
         sampler = self.reference.sampler
@@ -337,8 +358,11 @@ class Comparison:
     def compare(self, runner: Runner) -> Agreement:
         """Raises `Disagreement`, or `NoReference` once all that can be compared has been."""
         if not self.order:
+            error = self.values.check(runner)
+            if not self.values.vector.size:
+                raise NoReference("the result has no elements")
             note = "values only: no floating-point elements go in, or none come out"
-            return Agreement(self.values.check(runner), [note] if self.asked_order else [])
+            return Agreement(error, [note] if self.asked_order else [])
         errors, notes, rough = [], [], False
         for order in map(self.at_order, range(1, self.order + 1)):
             if (order.number == 1 and order.reference.rough.any()) or order.point is not self.point:

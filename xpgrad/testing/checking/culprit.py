@@ -110,24 +110,26 @@ class Search:
         steps = self.steps(cell.backend, order)
         for step in _samples(steps):
             if found := self._fault_in(step, cell, order, errors=errors):
-                return self._described(step, found, cell)
+                return self._described(step, found, cell, order)
         return None if errors else self._in_combination(steps, cell, order)
 
-    def _described(self, step: Step, found: Disagreement, cell: Runner) -> Culprit:
+    def _described(self, step: Step, found: Disagreement, cell: Runner, order: int) -> Culprit:
+        order = found.order or (order if step.primitive.differentiable and any(step.moving) else 0)
+
         def is_faulty(own: Step) -> bool:
-            return self._fault_in(own, cell, found.order) is not None
+            return self._fault_in(own, cell, order) is not None
 
         if id(step) not in self._shrunk or not is_faulty(self._shrunk[id(step)].step):
             self._shrunk[id(step)] = reproducer.shrunk(step, is_faulty)
         small = self._shrunk[id(step)].step
         element, part = found.reason, _part(found.order)
-        if small is not step and (own := self._fault_in(small, cell, found.order)):
+        if small is not step and (own := self._fault_in(small, cell, order)):
             element = f"with its operands cut to {self._shrunk[id(step)]}, {own.reason}"
         with suppress(Exception):
             element += self._cause(small, cell, found.order)
         element += f". It runs{step.within}" if step.within else ""
         part = f"compiled {part}" if cell.compiled else part
-        return Culprit(step.name, step.where, part, element, reproducer.script(small, cell, found.order))
+        return Culprit(step.name, step.where, part, element, reproducer.script(small, cell, order))
 
     def _cause(self, step: Step, cell: Runner, order: int) -> str:
         """A rule may be right, and an op that it uses wrong."""
@@ -159,7 +161,7 @@ class Search:
         count = bisect.bisect_left(range(len(steps)), True, 1, key=lambda count: fault(count) is not None)
         step, found = steps[count - 1], fault(count)
         if own := self._fault_in(step, cell, order):
-            return self._described(step, own, cell)
+            return self._described(step, own, cell, order)
         if found is None:
             return None
         part = f"compiled {_part(found.order)}" if cell.compiled else _part(found.order)

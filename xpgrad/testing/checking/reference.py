@@ -17,6 +17,8 @@ _MANY_INPUTS = 1 << 14
 _SHORTENED = 2.0**-10
 # A result counts as no smaller than this many times its error, so that noise is not scaled up.
 _NOISE_FLOOR = 1e6
+# An error below this is that of a result that is exactly 0.
+_UNDERFLOW = 1e-300
 
 
 class Expected(NamedTuple):
@@ -68,7 +70,7 @@ class Reference:
         self.columns = ~self.rough[:, self.rows].any(axis=1) & self.rows.any()
         known = self.columns[:, None] & self.rows
         self.slope, self.error, self.blur = (np.where(known, part, 0) for part in (slope, error, blur))
-        self._sizes = np.abs(self.slope) + _NOISE_FLOOR * self.error * (self.slope != 0)
+        self._sizes = np.abs(self.slope) + _NOISE_FLOOR * self.error * (self.error > _UNDERFLOW)
         rng = np.random.default_rng(0)
         self.weights = self._weights(rng)
         self.mixtures = self._mixtures(rng)

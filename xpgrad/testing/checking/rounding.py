@@ -18,9 +18,11 @@ from xpgrad.testing.interception import Method, Observer, observing, results_of
 
 # Each rounding is off by up to this many units in the last place.
 _UNITS = 3
+_STEPS = {"sign", "floor", "ceil", "trunc", "round", "floor_divide"}
 _EXACT = {
-    *("where", "maximum", "minimum", "max", "min", "segment_max", "negative", "copysign", "sign"),
-    *("floor", "ceil", "trunc", "round", "floor_divide", "real", "imag", "conj", "fill", "iota", "nextafter"),
+    *_STEPS,
+    *("where", "maximum", "minimum", "max", "min", "segment_max", "negative", "copysign"),
+    *("real", "imag", "conj", "fill", "iota", "nextafter"),
     *("stop_gradient", "differentiated_as", "unit_scale", "callback", "alert", "watch", "vanishing"),
 }
 # These are exact up to the rounding of their result. Others are as good as exact for nearby operands.
@@ -33,9 +35,31 @@ def _is_float(value: Value) -> bool:
     return type(value) not in PYTHON_SCALARS and hasattr(value, "dtype") and dtype_of(value).kind in "fc"
 
 
-class _Jitter(Observer):
-    def __init__(self, seed: int) -> None:
+def _decides(primitive: Primitive, args: Sequence[Value], params: Params) -> bool:
+    """Whether it turns floats into something that changes in steps."""
+    if primitive.differentiable or primitive.multiple or not any(map(_is_float, args)):
+        return False
+    return primitive.name in _STEPS or primitive.shape(*args, **params).dtype.kind in "biu"
+
+
+class _Decisions(Observer):
+    def __init__(self) -> None:
         super().__init__()
+        self.made: list[tuple[Primitive, Value]] = []
+
+    def op(self, primitive: Primitive, args: Sequence[Value], params: Params, run: Method) -> Any:
+        out = run(*args)
+        if _decides(primitive, args, params):
+            self.made.append((primitive, out))
+        return out
+
+
+class _Jitter(Observer):
+    """Given the `decisions` of another run, it makes the same ones."""
+
+    def __init__(self, seed: int, decisions: _Decisions | None) -> None:
+        super().__init__()
+        self.decisions = None if decisions is None else iter(decisions.made)
         self.seed = seed
         self.rng = np.random.default_rng(seed)
 
@@ -62,6 +86,11 @@ class _Jitter(Observer):
 
     def op(self, primitive: Primitive, args: Sequence[Value], params: Params, run: Method) -> Any:
         name, elementwise = primitive.name, isinstance(primitive, Elementwise)
+        if self.decisions is not None and _decides(primitive, args, params):
+            earlier, decision = next(self.decisions)
+            if earlier is not primitive:
+                raise LookupError("The function has taken another path.")
+            return decision
         is_real_abs = name == "abs" and dtype_of(args[0]).kind != "c"
         if name in _EXACT or is_real_abs or (isinstance(primitive, Rearranging) and name not in _SUMS):
             return run(*args)
@@ -96,9 +125,14 @@ def _where_finite(moved: Value, plain: Value) -> Value:
 
 
 class Noise:
-    """How far the result of `compute` moves under other rounding errors. A wrong rule does not move."""
+    """How far the result of `compute` moves under other rounding errors. A wrong rule does not move.
 
-    def __init__(self, compute: Callable[[], Host]) -> None:
+    Unless `may_branch`, every comparison keeps its outcome: the jump to another branch could excuse anything.
+    """
+
+    def __init__(self, compute: Callable[[], Host], *, may_branch: bool = False) -> None:
+        self.may_branch = may_branch
+        self._decisions = _Decisions()
         self._compute = compute
         self._samples = 0
         self._plain: Host | None = None
@@ -109,8 +143,10 @@ class Noise:
         while self._samples < samples:
             self._samples += 1
             try:
-                self._plain = self._compute() if self._plain is None else self._plain
-                with observing(_Jitter(self._samples)):
+                if self._plain is None:
+                    with observing(self._decisions):
+                        self._plain = self._compute()
+                with observing(_Jitter(self._samples, None if self.may_branch else self._decisions)):
                     change = gaps(self._compute(), self._plain)
             except Exception:  # As when an index is computed from a float. This run shows nothing.
                 continue

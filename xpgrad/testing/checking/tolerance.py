@@ -54,5 +54,10 @@ class Tolerance(NamedTuple):
 
 
 def fits_with_noise(gap: Host, allowed: Host, noise: Noise) -> bool:
-    finite = bool(np.isfinite(gap).all())
-    return finite and any((gap <= allowed + MARGIN * noise.after(count)).all() for count in _SAMPLES)
+    def fits(factor: float, samples: int) -> bool:
+        return bool((gap <= allowed + factor * noise.after(samples)).all())
+
+    if not np.isfinite(gap).all():
+        return False
+    few, many = _SAMPLES
+    return fits(MARGIN, few) or ((noise.may_branch or fits(1e4, few)) and fits(MARGIN, many))

@@ -51,7 +51,7 @@ class ValueCheck:
         self.tolerance = Tolerance.for_dtypes(
             map(dtype_of, [*point, *given, *self.expected.leaves]), rtol, atol
         )
-        self._noise = Noise(lambda: packed(runner.run(point).leaves))
+        self._noise = Noise(lambda: packed(runner.run(point).leaves), may_branch=True)
 
     def _run(self, runner: Runner) -> Result:
         return runner.run_plainly() if self.plainly and not runner.compiled else runner.run(self.point)
