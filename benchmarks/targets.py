@@ -26,6 +26,7 @@ TARGETS = (
         for measure in ("steady", "cold")
     ),
     Target("chain", "steady", "xpgrad", "torch", 0.5),
+    Target("resblocks", "cold", "xpgrad", "jax.jit", 0.1),
 )
 
 

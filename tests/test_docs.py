@@ -27,6 +27,8 @@ MODULES = [
     nn,
     nn.functional,
     nn.data,
+    nn.init,
+    nn.utils.rnn,
     nn.optim,
     nn.optim.lr_scheduler,
     testing,

@@ -16,7 +16,14 @@ def _scan(step: Callable[[Any, Array], Any], carry: Any, xs: Array) -> Any:
 
 
 OPS = SimpleNamespace(
-    cross_entropy=F.cross_entropy, scan=_scan, segment_sum=xg.segment_sum, sigmoid=F.sigmoid
+    attention=lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    conv2d=lambda x, w: F.conv2d(x, w, padding="same"),
+    cross_entropy=F.cross_entropy,
+    gelu=lambda x: F.gelu(x, "tanh"),
+    layer_norm=lambda x: F.layer_norm(x, x.shape[-1:]),
+    scan=_scan,
+    segment_sum=xg.segment_sum,
+    sigmoid=F.sigmoid,
 )
 
 

@@ -68,7 +68,7 @@ class _List(_Container, MutableSequence[Any]):
         return self._sliced(position) if isinstance(position, slice) else vars(self)[self._names[position]]
 
     def _sliced(self, part: slice) -> Any:
-        return type(self)(list(self)[part])  # type: ignore[call-arg]
+        return type(self)(list(self)[part])
 
     def __setitem__(self, position: Any, entry: Any) -> None:
         self._put(self._names[position], entry)

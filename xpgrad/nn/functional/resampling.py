@@ -139,7 +139,7 @@ def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
     x, (r,) = array_value(input), per_axis(upscale_factor, 1, "upscale_factor")
     if len(x.shape) < 3 or x.shape[-3] % r**2:
         raise ShapeError(f"pixel_shuffle needs a multiple of {r**2} channels; the shape is {tuple(x.shape)}.")
-    c, h, w = x.shape[-3] // r**2, *x.shape[-2:]
+    c, h, w = x.shape[-3] // r**2, x.shape[-2], x.shape[-1]
     return _shuffled(x, (c, r, r, h, w), (0, 3, 1, 4, 2), (c, h * r, w * r))
 
 

@@ -97,7 +97,7 @@ class Embedding(Module):
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
         if self.padding_idx is not None:
-            self.weight[self.padding_idx] = 0
+            self.weight[self.padding_idx] = 0  # type: ignore[index]
 
     def forward(self, input: Any) -> Any:
         return F.embedding(
