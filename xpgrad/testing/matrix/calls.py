@@ -224,7 +224,10 @@ class Snapshot:
         if not self.hosts and not puncher.has_namespace:
             raise NotStoredError("it takes no arrays")
         self.originals, self.template, self.inputs = puncher.originals, template.getvalue(), inputs.getvalue()
-        self.text = ", ".join([*map(_describe, args), *(f"{k}={_describe(v)}" for k, v in kwargs.items())])
+        parts = [*map(_describe, args), *(f"{name}={_describe(value)}" for name, value in kwargs.items())]
+        self.text = f"({', '.join(parts)})"
+        if inside := [text for text in map(_describe, self.hosts[:4]) if text not in self.text]:
+            self.text += f" holding {', '.join(inside)}"
 
     def stored(self, function: str, result: Any, test: str) -> StoredCall:
         in_place = not numbers_in(result)
@@ -233,7 +236,7 @@ class Snapshot:
             raise NotStoredError("it gives no arrays or numbers")
         from_numpy = all(registry.owner(type(array)) in (NUMPY, None) for array, _ in pairs)
         return StoredCall(
-            function, self.template, self.inputs, f"({self.text}) in {test}", in_place, from_numpy
+            function, self.template, self.inputs, f"{self.text} in {test}", in_place, from_numpy
         )
 
 

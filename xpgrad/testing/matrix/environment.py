@@ -58,7 +58,7 @@ def of_backend(backend: Backend) -> dict[str, str]:
 def path_remover() -> Callable[[str], str]:
     """Results are shared, so their paths are made relative to the working folder or the import path."""
     folders = [os.getcwd(), *sys.path, Path(xpgrad.__file__).parents[1], Path.home(), tempfile.gettempdir()]
-    whole = {os.path.abspath(folder) for folder in folders}
+    whole = {os.path.abspath(str(folder)) for folder in folders}
     # Inside the working folder, a path that starts there can be opened as it stands.
     inside = {path for path in whole if path.startswith(os.getcwd() + os.sep) and "site-packages" not in path}
     prefixes = sorted((path + os.sep for path in whole - inside if Path(path).name), key=len, reverse=True)

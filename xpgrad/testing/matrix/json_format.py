@@ -12,7 +12,7 @@ from xpgrad.testing.report import STATUSES
 FORMAT, VERSION = "xpgrad-matrix", 1
 
 T = TypeVar("T")
-_KINDS = {dict: "an object", list: "a list", str: "a string"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
 class FormatError(Exception):

@@ -104,7 +104,8 @@ class Watcher:
         if not self._is_public(name):
             return None
         for finder in sys.meta_path:
-            if not isinstance(finder, Watcher) and (spec := finder.find_spec(name, path, target)):
+            is_other = hasattr(finder, "find_spec") and not isinstance(finder, Watcher)
+            if is_other and (spec := finder.find_spec(name, path, target)):
                 if hasattr(spec.loader, "exec_module"):
                     spec.loader = _Loader(spec.loader, self._watch)  # type: ignore[assignment]
                 return spec

@@ -79,7 +79,7 @@ class Check:
             self.lines.append("An xdist worker was lost, with the calls that it had recorded.")
 
     def _versions(self) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for package in {library.partition(".")[0] for library in self.libraries} & sys.modules.keys():
             version = getattr(sys.modules[package], "__version__", None)
             installed = (
