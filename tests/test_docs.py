@@ -22,6 +22,7 @@ MODULES = [
     xg,
     xg.linalg,
     xg.random,
+    xg.solvers,
     xg.sparse,
     xg.special,
     nn,
