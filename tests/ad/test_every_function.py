@@ -2,41 +2,24 @@
 
 import enum
 import importlib
+import importlib.util
 import inspect
-import itertools
 import pkgutil
 
 import array_api_strict
 import numpy as np
 import pytest
+from hypothesis import settings
 
 import xpgrad as xg
-from tests.ad.cases import (
-    CASES,
-    CREATION,
-    DIFFERENTIABLE,
-    DTYPES,
-    ONLY_ON_HANDLES,
-    REFERENCE,
-    SHAPED_BY_DATA,
-    draw_case,
-)
-from tests.ad.cases.names import FFT, LINALG, MAIN, STANDARD, lookup
-from tests.ad.checks import (
-    assert_matches,
-    inner,
-    is_inexact,
-    is_single,
-    numeric_grad,
-    numeric_jvp,
-    parts,
-)
-from tests.ad.problems import SLOWDOWN, Problem, double, examples, floats, precision, run, single
-from tests.helpers import compiled
+from tests.ad import problems
+from tests.ad.problems import ENGINES, Problem, for_calls
+from tests.ad.standard_names import FFT, LINALG, MAIN, STANDARD, lookup
 from xpgrad import ad, core, xp
 from xpgrad.core.primitive import PRIMITIVES
+from xpgrad.errors import UnsupportedError
+from xpgrad.testing.op_cases import CASES
 
-ENGINES = ("tape", "forward", "finite_diff")
 # These take or give no array data; tests/core/test_ops.py has them.
 INSPECTION = {
     "__array_namespace_info__",
@@ -48,6 +31,8 @@ INSPECTION = {
     "result_type",
 }
 ON_INTEGERS = {name for name in STANDARD if name.startswith("bitwise_")}
+CREATION = {name for name, case in CASES.items() if case.creates}
+DIFFERENTIABLE = [name for name, case in CASES.items() if case.differentiable]
 TAKES_NO_FLOAT_ARRAY = INSPECTION | CREATION | ON_INTEGERS
 PIECEWISE_CONSTANT = """all any argmax argmin argsort ceil count_nonzero empty_like equal floor floor_divide
 greater greater_equal isfinite isin isinf isnan less less_equal linalg.matrix_rank logical_and logical_not
@@ -64,165 +49,121 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
     **dict.fromkeys(["sparse_factorise", "sparse_solve"], "tests/sparse"),
 }
+DOUBLE, SINGLE = ["float64", "complex128"], ["float32", "complex64"]
+# Of the profile's number of examples. A device gets few, since each of its ops costs more.
+SHARES = {"numpy": 0.55, "strict": 0.15, "dpnp": 0.1, "cupy": 0.1}
+# Without CuPy, other files show it as skipped; here that would be a thousand times.
+BACKENDS = [name for name in SHARES if name != "cupy" or importlib.util.find_spec("cupy")]
+# Off NumPy a special function is a formula of hundreds of ops, and a quantile is an iteration of those.
+# The quick profile gives a device one that is built in each way; tests/core/special has more.
+ON_DEVICES = {"erf", "log_ndtr", "logsumexp", "xlogy", "softmax", "log_softmax", "expit", "j0"}
+FORMULAS = {name for name in CASES if name.startswith("special.") and name[8:] not in ON_DEVICES}
+QUANTILES = {f"special.{name}" for name in ("betaincinv", "betainccinv", "gammainccinv", "chdtri", "fdtri")}
+QUANTILES |= {"special.gammaincinv", "special.stdtrit"}
+IS_QUICK = settings().max_examples < 100
 
 
-def like(values, models):
-    return [np.asarray(value, model.dtype) for value, model in zip(values, models, strict=True)]
+def is_affordable(name, backend):
+    return not IS_QUICK or name not in {"numpy": (), "strict": QUANTILES}.get(backend, FORMULAS)
 
 
-def rounds(name, problem):
-    """Whether the function itself rounds to single precision, so that differences need a long step."""
-    return name in ("astype", "asarray") and is_single(*problem.outputs)
+def on_each_backend(names):
+    pairs = [(name, backend) for backend in BACKENDS for name in names if is_affordable(name, backend)]
+    return pytest.mark.parametrize("name, backend", pairs, indirect=["backend"])
 
 
-def check_values(draw, name, backend, dtypes=lambda name: True):
-    f, arrays, _ = draw_case(draw, name, dtypes)
-    expected = f(REFERENCE, *arrays)
-    moved = xg.to(arrays, backend)
-    with xg.use_backend(backend if name in CREATION | ONLY_ON_HANDLES else "numpy"):
-        found = run(name, f, *moved)
-    assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
-    assert_matches(moved, arrays, 0)
+def share_of(name, backend):
+    return SHARES[backend] / (3 if name in FORMULAS else 1)
 
 
-def check_derivatives(draw, name, backend, engines=ENGINES, dtypes=floats):
-    p = Problem(draw, name, backend, dtypes)
-    step = 0.1 if rounds(name, p) else 1e-6
-    pushed = like(numeric_jvp(p.reference, p.point, p.direction, step), p.outputs)
-    pulled = like(numeric_grad(lambda *x: inner(p.reference(*x), p.weights), *p.point, step=step), p.point)
-    point, direction, weights = xg.to((p.point, p.direction, p.weights), backend)
-    for engine in engines:
-        tolerance = 1e-4 if p.single else 1e-6
-        outputs, tangents = xg.jvp(p.function, point, direction, engine=engine)
-        assert_matches(outputs, p.outputs, tolerance, backend)
-        assert_matches(tangents, pushed, tolerance, backend)
-        gradients = xg.vjp(p.function, *point, engine=engine)[1](weights)
-        assert_matches(gradients, pulled, tolerance, backend)
-        if engine == "tape":
-            from_tape = inner(gradients, direction)
-        elif engine == "forward":
-            bound = 1e-4 if p.single else 1e-11
-            assert inner(tangents, weights) == pytest.approx(from_tape, rel=bound, abs=bound)
+def is_thorough(call):
+    """Whether a call gets the dearer checks too. The fixed one does, and a third of the others."""
+    return call.source.pick(True, False, False)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_values_are_numpys(name, backend):
-    examples(backend, lambda draw: check_values(draw, name, backend), share=1)
+def is_refused(name, backend):
+    """Whether the op needs what the backend lacks, in which case it must say so."""
+    if CASES[name].needs is None or backend in ("numpy", "cupy"):
+        return False
+    call = CASES[name].example()
+    with pytest.raises(UnsupportedError, match="has no"):
+        call.function(*xg.to(call.arrays, backend))
+    return True
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | ONLY_ON_HANDLES])
-def test_operands_may_be_reversed_views(name, backend):
-    def check(draw):
-        f, arrays, _ = draw_case(draw, name)
-        expected = f(REFERENCE, *arrays)
-        views = [xp.flip(xg.to(np.array(np.flip(x)), backend)) for x in arrays]
-        assert_matches(f(xp, *views), expected, precision(*arrays, *parts(expected)), backend)
+@on_each_backend(CASES)
+def test_values_are_numpys_for_views_and_under_vmap_and_jit(name, backend):
+    case = CASES[name]
 
-    examples(backend, check, share=0.6)
+    def check(call):
+        problems.assert_value(call, backend)
+        thorough = is_thorough(call)
+        if thorough:
+            problems.assert_jit_changes_nothing(call, backend)
+        if (thorough or backend == "numpy") and not case.creates and not case.on_handles_only:
+            problems.assert_takes_reversed_views(call, backend)
+        if (thorough or backend == "numpy") and case.batches:
+            problems.assert_vmap_is_a_loop(call, backend)
+
+    if not is_refused(name, backend):
+        for_calls(name, None, share_of(name, backend), check)
+
+
+@on_each_backend(DIFFERENTIABLE)
+def test_engines_agree_with_differences_of_numpy_and_the_modes_are_adjoint(name, backend):
+    # Of a backend, `finite_diff` needs only values, and an engine that is turned to its other mode only
+    # batches or second derivatives. Those are checked in double precision, so here a device gets single.
+    both_ways = {"numpy": ENGINES, "strict": () if name in FORMULAS else ENGINES[:2]}.get(backend, ())
+
+    def check(call):
+        problems.assert_first_order(Problem(call), backend, both_ways if is_thorough(call) else ())
+
+    if not is_refused(name, backend):
+        dtypes = DOUBLE + SINGLE if backend == "numpy" else SINGLE
+        for_calls(name, dtypes, 0.65 * share_of(name, backend), check)
+
+
+@on_each_backend(sorted({*DIFFERENTIABLE, *STANDARD} - TAKES_NO_FLOAT_ARRAY))
+def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
+    if is_refused(name, backend):
+        return
+    has_slope = problems.assert_second_order(Problem(CASES[name].example("float64")), backend)
+    # An example that is empty, or that drops its floats, would check nothing.
+    assert has_slope == (name not in {*PIECEWISE_CONSTANT.split(), *ZERO_ON_REALS, "special.gammasgn"})
+    if "complex128" in CASES[name].dtypes:
+        has_slope = problems.assert_second_order(Problem(CASES[name].example("complex128")), backend)
+        assert has_slope or name not in ZERO_ON_REALS
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_all_engines_agree_with_differences_of_numpy(name, backend):
-    # Second derivatives are checked in double precision, and `finite_diff` needs only values of a backend.
-    options = ENGINES if backend == "numpy" else ENGINES[:2], floats if backend in SLOWDOWN else single
-    examples(backend, lambda draw: check_derivatives(draw, name, backend, *options), share=0.6)
-
-
-def check_second_order(p, backend):
-    """All four pairs of modes against differences of the gradient on NumPy, which is returned."""
-
-    def gradient(problem, engine):
-        def loss(*point):
-            # Nonlinear, so that the rules of linear ops are differentiated too.
-            pairs = zip(problem.function(*point), map(xp.asarray, problem.moved_weights))
-            return sum([xp.sum(xp.sin(xp.real(y * w) / 8)) for y, w in pairs], start=xp.zeros(()))
-
-        return xg.grad(loss, tuple(range(len(p.point))), engine=engine)
-
-    expected = numeric_jvp(gradient(p.on("numpy"), "tape"), p.point, p.direction, 1e-6)
-    point, direction = xg.to((p.point, p.direction), backend)
-    for first in ("tape", "forward"):
-        slope = gradient(p, first)
-        assert_matches(xg.jvp(slope, point, direction, engine="forward")[1], expected, 1e-6, backend)
-        assert_matches(xg.vjp(slope, *point, engine="tape")[1](direction), expected, 1e-6, backend)
-    return expected
-
-
-@pytest.mark.parametrize("name", sorted({*DIFFERENTIABLE, *STANDARD} - TAKES_NO_FLOAT_ARRAY))
-def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
-    curvature = check_second_order(Problem(None, name, backend, lambda dtype: dtype == "float64"), backend)
-    if name in STANDARD:
-        # An example that is empty, or that drops its floats, would check nothing.
-        assert any(np.any(part) for part in curvature) == (
-            name not in {*PIECEWISE_CONSTANT.split(), *ZERO_ON_REALS}
-        )
-    if "c" in CASES[name][0]:
-        p = Problem(None, name, backend, lambda dtype: dtype == "complex128")
-        curvature = check_second_order(p, backend)
-        assert name not in ZERO_ON_REALS or np.any(curvature)
-    if backend == "numpy":
-        examples(backend, lambda draw: check_second_order(Problem(draw, name, backend, double), backend), 0.2)
-
-
-def check_batching(draw, name, backend):
-    f, arrays, source = draw_case(draw, name)
-    size = source.size(1)
-    axes = [source.pick(0, None, -1) for _ in arrays]
-    axes[0] = 0 if set(axes) == {None} else axes[0]
-
-    def variant(x):
-        # Close floats keep a matrix regular and an argument in its domain.
-        if is_inexact(x):
-            return np.asarray(x * source.rng.uniform(0.9, 1, x.shape), x.dtype)
-        return source.rng.permutation(x.ravel()).reshape(x.shape)
-
-    examples = [[x if axis is None else variant(x) for x, axis in zip(arrays, axes)] for _ in range(size)]
-    stacked = [xs[0] if axis is None else np.stack(xs, axis) for xs, axis in zip(zip(*examples), axes)]
-    expected = [np.stack(ys) for ys in zip(*[parts(f(REFERENCE, *example)) for example in examples])]
-    found = xg.vmap(lambda *xs: f(xp, *xs), tuple(axes))(*xg.to(stacked, backend))
-    assert_matches(found, expected, precision(*arrays, *expected), backend)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name not in CREATION | SHAPED_BY_DATA])
-def test_vmap_is_a_python_loop(name, backend):
-    examples(backend, lambda draw: check_batching(draw, name, backend), share=0.6)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_jit_changes_no_value(name, backend):
-    def check(draw):
-        f, arrays, _ = draw_case(draw, name)
-        expected = f(REFERENCE, *arrays)
-        with xg.use_backend(backend):
-            found = compiled(lambda *xs: f(xp, *xs))(*xg.to(arrays, backend))
-        assert_matches(found, expected, precision(*arrays, *parts(expected)), backend)
-
-    examples(backend, check, share=0.3)
+def test_gradients_differentiate_again(name):
+    for_calls(
+        name,
+        DOUBLE,
+        0.25 * share_of(name, "numpy"),
+        lambda call: problems.assert_hessian_products(Problem(call)),
+    )
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_jit_changes_no_derivative(name):
-    def check(draw):
-        p = Problem(draw, name, "numpy")
-        f = p.function
-
-        def both(point, direction, weights):
-            return [*xg.jvp(f, point, direction)[1], *xg.vjp(f, *point)[1](weights)]
-
-        inputs = p.point, p.direction, p.weights
-        assert_matches(compiled(both)(*inputs), both(*inputs), 1e-4 if p.single else 1e-11)
-
-    examples("numpy", check, share=0.2)
+    for_calls(
+        name,
+        DOUBLE + SINGLE,
+        0.25 * share_of(name, "numpy"),
+        lambda call: problems.assert_jit_changes_no_derivative(Problem(call)),
+    )
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if is_affordable(name, "a device")])
 @pytest.mark.parametrize("device", ["strict:device1", "strict:no_float64"])
 def test_results_stay_on_their_device_and_in_single_precision(name, device):
-    def check(draw):
-        check_values(draw, name, device, single)
-        check_derivatives(draw, name, device, ("tape", "forward"), single)
+    def check(call):
+        problems.assert_value(call, device)
+        problems.assert_first_order(Problem(call), device)
 
-    examples("strict", check, share=0.3)
+    if not is_refused(name, device):
+        for_calls(name, SINGLE, 0.05, check)
 
 
 def test_the_standard_has_this_many_names():
@@ -251,13 +192,14 @@ def test_the_functions_left_out_of_the_derivative_checks_refuse_floats(name):
 
 def test_every_public_function_has_a_case():
     public = {name for name in xp.__all__ if callable(getattr(xp, name))} - INSPECTION
-    for prefix, module in [("linalg", xp.linalg), ("linalg", xg.linalg), ("fft", xp.fft)]:
-        public |= {f"{prefix}.{name}" for name in module.__all__}
-    public |= {"einsum", *(name for name in xg.__all__ if name.startswith("segment_"))}
-    # tests/core/special and tests/sparse check that their own functions are covered.
-    assert (
-        public == {name for name in CASES if not name.startswith(("special.", "sparse."))} - ONLY_ON_HANDLES
-    )
+    modules = [("linalg", xp.linalg), ("linalg", xg.linalg), ("fft", xp.fft), ("special", xg.special)]
+    for prefix, module in [*modules, ("sparse", xg.sparse)]:
+        public |= {
+            f"{prefix}.{name}" for name in module.__all__ if not inspect.isclass(getattr(module, name))
+        }
+    public |= {"einsum", "getitem", "setitem", *(name for name in xg.__all__ if name.startswith("segment_"))}
+    # The rest are a sparse matrix's operators and methods.
+    assert public == {name for name in CASES if name in public or not name.startswith("sparse.")}
 
 
 def test_every_primitive_is_reached_by_a_case(monkeypatch):
@@ -273,25 +215,18 @@ def test_every_primitive_is_reached_by_a_case(monkeypatch):
     for name, primitive in PRIMITIVES.items():
         monkeypatch.setattr(primitive, "impl", noting(name, primitive.impl))
 
-    def differentiate(name, dtype):
-        f, arrays, _ = draw_case(None, name, lambda other: other == dtype)
-        floating = list(map(is_inexact, arrays))
-
-        def differentiated(*arrays):
-            def of_floats(*point):
-                point = iter(point)
-                return f(xp, *[next(point) if flag else xp.asarray(x) for x, flag in zip(arrays, floating)])
-
-            outputs, pullback = xg.vjp(of_floats, *itertools.compress(arrays, floating))
-            return outputs, pullback(outputs)
-
+    def differentiate(call):
         with xg.use_backend("strict"):
-            differentiated(*xg.to(arrays, "strict"))
-        run(name, f, *arrays)
+            arrays = xg.to(call.arrays, "strict")
+            outputs, pullback = xg.vjp(Problem(call).function("strict"), *[arrays[n] for n in call.argnums])
+            pullback(outputs)
+            xg.vjp(lambda: call.function(*map(xp.asarray, arrays)))
+        call.value(*call.arrays)
 
-    for name, (kinds, _) in CASES.items():
-        for kind in set() if name.startswith("special.") else set(kinds) & set("fci"):
-            differentiate(name, DTYPES[kind][0])
+    for name, case in CASES.items():
+        if not name.startswith("special.") and case.needs is None:
+            for dtype in {"float64", "complex128", "int64"}.intersection(case.dtypes):
+                differentiate(case.example(dtype))
     # Casts and the derivatives of special functions are made on first use.
     fixed = {name for name in PRIMITIVES if not name.startswith(("to_", "special."))}
     assert sorted(fixed - reached) == sorted(TESTED_ELSEWHERE)

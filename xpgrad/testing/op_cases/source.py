@@ -14,6 +14,10 @@ Shape = tuple[int, ...]
 Chooser = Callable[[int], int]
 
 
+def first_choice(count: int) -> int:
+    return 0
+
+
 class Source:
     """Choices list the most telling option first, since that is the fixed example and where shrinking ends.
 

@@ -41,7 +41,11 @@ def _operation(name: str, kinds: str, operation: Callable[..., Any], operand: st
     @case(f"sparse.{name}", kinds)
     def _(s: Source, call: Call) -> Built:
         shape = _shape(s)
-        places = [_positions(s, shape) for _ in range(1 + (operand == "sparse"))]
+        places = [_positions(s, shape)]
+        if operand == "sparse":
+            # Some entries are in both.
+            rows, cols = (np.concat([old[:2], new]) for old, new in zip(places[0], _positions(s, shape)))
+            places.append((rows, cols))
 
         def f(xp: Any, *arrays: Any) -> Any:
             matrices = [_matrix(xp, values, *at, shape) for values, at in zip(arrays, places)]

@@ -6,14 +6,14 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import xpgrad as xg
 from xpgrad.errors import ArgumentValueError
 from xpgrad.testing.op_cases.reference import REFERENCE
-from xpgrad.testing.op_cases.source import Chooser, Source
+from xpgrad.testing.op_cases.source import Chooser, Source, first_choice
 
 DTYPES = {
     "f": ["float64", "float32"],
@@ -28,6 +28,15 @@ Built = tuple[Any, ...]
 Domain = tuple[float, float]
 
 
+class _PlainCall(NamedTuple):
+    path: list[str]
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def __call__(self, xp: Any, *arrays: Any) -> Any:
+        return functools.reduce(getattr, self.path, xp)(*arrays, *self.args, **self.options)
+
+
 @dataclass(frozen=True)
 class Call:
     """Makes the plain call of an op: the arrays, then further arguments."""
@@ -35,8 +44,7 @@ class Call:
     name: str
 
     def __call__(self, *args: Any, **options: Any) -> Callable[..., Any]:
-        path = self.name.split(".")
-        return lambda xp, *arrays: functools.reduce(getattr, path, xp)(*arrays, *args, **options)
+        return _PlainCall(self.name.split("."), args, options)
 
 
 Builder = Callable[[Source, Call], Built]
@@ -74,7 +82,10 @@ class Example:
         return self._f(REFERENCE, *arrays)
 
     def __repr__(self) -> str:
-        return f"<call of {self.name} on {', '.join(map(np.array_repr, self.arrays)) or 'no array'}>"
+        f, shown = self._f, list(map(np.array_repr, self.arrays))
+        if isinstance(f, _PlainCall):
+            shown += [*map(repr, f.args), *[f"{name}={value!r}" for name, value in f.options.items()]]
+        return f"{self.name}({', '.join(shown)})"
 
 
 @dataclass(frozen=True)
@@ -102,7 +113,7 @@ class Case:
 
     def example(self, dtype: str | None = None, seed: int | None = None) -> Example:
         """The example of a seed, or without one the fixed example, which is never empty."""
-        choose: Chooser = (lambda count: 0) if seed is None else random.Random(seed).randrange
+        choose: Chooser = first_choice if seed is None else random.Random(seed).randrange
         return self.drawn(choose, [dtype or self.dtypes[0]])
 
     def drawn(self, choose: Chooser, dtypes: Sequence[str]) -> Example:
