@@ -12,12 +12,12 @@ from llvmlite import binding
 
 import xpgrad as xg
 from tests.compiler import plans
-from tests.compiler.random_programs import Xpgrad, random_function, random_inputs
 from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 from xpgrad.compiler.executables import executable_for
 from xpgrad.compiler.llvm import executable, machine, pool, runner
 from xpgrad.compiler.llvm.render import module_text, render
+from xpgrad.testing.programs import exact_program
 
 # Each with an instruction that shows its vectors in use.
 PROCESSORS = {
@@ -40,7 +40,8 @@ def test_code_builds_for_other_processors(name):
     with plans.vectors_of(processor.vector_bytes), plans.tiny_chunks(), plans.recorded_plans() as recorded:
         compiled(sample)(np.ones((9, 37), np.float32), np.arange(50) % 9)
         for seed in range(6):
-            compiled(random_function(seed, Xpgrad))(*random_inputs(seed))
+            program = exact_program(seed)
+            compiled(program.function)(*program.arrays)
     kernels = [kernel for plan in recorded for kernel in plans.steps_of(plan)]
     text = module_text({f"kernel{number}": render(kernel) for number, kernel in enumerate(kernels)})
     target = processor.target_machine()

@@ -57,7 +57,8 @@ def _shape(draft: Draft) -> Shape:
         shape[choice(range(len(shape)))] = choice(_LONG)
     while math.prod(shape) > most:
         place = choice(range(len(shape)))
-        shape[place] = choice([size for size in movement.SIZES if size <= shape[place]])
+        if shape[place] not in _LONG:
+            shape[place] = choice([size for size in movement.SIZES if size <= shape[place]])
     if shape and choice(range(40)) == 0:
         shape[choice(range(len(shape)))] = 0
     return tuple(shape)

@@ -106,12 +106,16 @@ def rearranged(w: Writer, x: Variable) -> Variable:
 
 
 def _target(w: Writer, x: Variable) -> Variable:
-    """`x`, or an alias of it that was made earlier, or else a copy."""
+    """An alias of `x` or of a copy of it, made earlier or now."""
     need(x.shape)
     x = w.within(x, 4 if w.smooth else 200)
     if not w.may_write(x) or w.below(5) == 0:
-        return w.let(f"xp.asarray({x}, copy=True)")
-    return w.one_of([x, *[other for other in w.variables if other.owner == x.owner and w.may_write(other)]])
+        x = w.let(f"xp.asarray({x}, copy=True)")
+    x = w.one_of([x, *[other for other in w.variables if other.owner == x.owner and w.may_write(other)]])
+    for _ in range(w.one_of([0, 0, 1, 1, 2])):
+        x = w.one_of([sliced, permuted, permuted, reshaped])(w, x)
+    need(w.may_write(x))
+    return x
 
 
 def _store(w: Writer, x: Variable, *lines: str) -> None:
@@ -124,7 +128,8 @@ def _store(w: Writer, x: Variable, *lines: str) -> None:
             world[x.name][...] = value
         raise
     # What shares the memory has changed, and is worth reading again.
-    alias = w.one_of([other for other in w.variables if other.owner == x.owner])
+    aliases = [other for other in w.variables if other.owner == x.owner]
+    alias = w.one_of([aliases[0], w.one_of(aliases)])
     w.unread[alias.name] = alias
     w.variables.append(alias)
 
