@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 COMMA := ,
 
-.PHONY: demo test matrix matrix-check lint bench clean
+.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -22,6 +22,13 @@ matrix: .venv-test/installed
 matrix-check: .venv-test/installed
 	.venv-test/$(BIN)/xpgrad matrix --backends numpy,strict --baseline compat-matrix/results.json $(ARGS)
 
+# 20,000 random programs, then new examples of every op.
+fuzz: fuzz-programs
+	HYPOTHESIS_PROFILE=long .venv-test/$(BIN)/python -m pytest -n auto tests/ad/test_every_function.py
+
+fuzz-programs: .venv-test/installed
+	.venv-test/$(BIN)/python -m tests.compiler.fuzz $(ARGS)
+
 lint: .venv-lint/installed
 	.venv-lint/$(BIN)/ruff check .
 	.venv-lint/$(BIN)/ruff format --check .
@@ -37,4 +44,4 @@ bench: .venv-bench/installed
 	touch $@
 
 clean:
-	rm -rf .venv-* .hypothesis .*_cache
+	rm -rf .venv-* .fuzz .hypothesis .*_cache

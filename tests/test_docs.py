@@ -7,6 +7,7 @@ import pytest
 
 import xpgrad as xg
 from xpgrad import nn, testing, xp
+from xpgrad.testing import strategies
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -32,6 +33,7 @@ MODULES = [
     nn.utils.rnn,
     nn.optim,
     nn.optim.lr_scheduler,
+    strategies,
     testing,
     xp,
     xp.fft,
