@@ -142,7 +142,7 @@ class Objective(_Adapter):
 
     def _derivatives(self, sparsity: Any, engine: Any) -> dict[str, Callable[..., Any]]:
         def hessp(x: Any, p: Any, *args: Any) -> Any:
-            return hvp(lambda x: self._flat(x, *args), (x,), (p,), engine=engine)[0]
+            return hvp(lambda x: self._flat(x, *args), (x,), (p,), engine=engine)
 
         hess = hessian(self._flat, engine=engine, sparsity=sparsity)
         inner = engine[-1] if isinstance(engine, (tuple, list)) else engine

@@ -39,7 +39,7 @@ def test_every_pair_gives_the_same_hessian_or_raises(outer, inner):
     attempts = [
         (lambda: xg.hessian(rosenbrock, engine=pair)(X), rosen_hess(X)),
         (lambda: xg.hessian(rosenbrock, engine=pair, sparsity="auto")(X).toarray(), rosen_hess(X)),
-        (lambda: xg.hvp(rosenbrock, (X,), (V,), engine=pair)[0], rosen_hess(X) @ V),
+        (lambda: xg.hvp(rosenbrock, (X,), (V,), engine=pair), rosen_hess(X) @ V),
         (lambda: xg.grad(lambda x: x * xg.grad(lambda y: x + y, engine=inner)(1.0), engine=outer)(3.0), 1),
         (lambda: xg.grad(lambda x: xg.grad(lambda y: x * y * y, engine=inner)(x), engine=outer)(3.0), 12),
     ]

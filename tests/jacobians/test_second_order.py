@@ -25,7 +25,7 @@ def test_every_pair_gives_the_same_hessian(outer, inner):
     pair, close = (ENGINES[outer], ENGINES[inner]), {"atol": 1e4 * tolerance(outer, inner)}
     assert_close(xg.hessian(rosenbrock, engine=pair)(X), rosen_hess(X), **close)
     assert_close(xg.hessian(rosenbrock, engine=pair, sparsity="auto")(X).toarray(), rosen_hess(X), **close)
-    assert_close(*xg.hvp(rosenbrock, (X,), (V,), engine=pair), rosen_hess(X) @ V, **close)
+    assert_close(xg.hvp(rosenbrock, (X,), (V,), engine=pair), rosen_hess(X) @ V, **close)
 
 
 @pytest.mark.parametrize("inner", [Opaque(), *map(ENGINES.get, OPAQUE)], ids=["opaque", *OPAQUE])
@@ -88,14 +88,20 @@ def test_perturbations_are_not_confused(first, second):
 def test_hessians_and_products_on_every_backend(backend, wrap):
     x, v = xg.to((X, V), backend)
     assert_close(wrap(xg.hessian(rosenbrock, chunk_size=2))(x), rosen_hess(X))
-    assert_close(*wrap(lambda x, v: xg.hvp(rosenbrock, (x,), (v,)))(x, v), rosen_hess(X) @ V)
+    assert_close(wrap(lambda x, v: xg.hvp(rosenbrock, (x,), (v,)))(x, v), rosen_hess(X) @ V)
 
 
 @EAGER_AND_COMPILED
 def test_they_batch(wrap):
     xs = np.stack([X, V])
     assert_close(wrap(xg.vmap(xg.hessian(rosenbrock)))(xs), list(map(rosen_hess, xs)))
-    assert_close(wrap(xg.vmap(lambda v: xg.hvp(rosenbrock, (X,), (v,))[0]))(xs), xs @ rosen_hess(X))
+    assert_close(wrap(xg.vmap(lambda v: xg.hvp(rosenbrock, (X,), (v,))))(xs), xs @ rosen_hess(X))
+
+
+def test_several_primals_have_a_product_each():
+    by_x, by_s = xg.hvp(lambda x, s: s * xp.sum(x**2), (X, 3.0), (V, 1.0))
+    assert_close(by_x, 6 * V + 2 * X)
+    assert_close(by_s, 2 * X @ V)
 
 
 def test_trees_and_results_that_are_not_scalars(exact_engine):
@@ -120,7 +126,7 @@ def test_a_module_and_its_state(exact_engine):
 
     found = xg.hessian(loss, engine=exact_engine)(model)
     assert_close(found["bias"]["weight"], 2 * np.eye(2)[:, :, None] * x)
-    (product,) = xg.hvp(loss, (model,), ({"bias": np.ones(2)},), engine=exact_engine)
+    product = xg.hvp(loss, (model,), ({"bias": np.ones(2)},), engine=exact_engine)
     assert_close(product["weight"], [2 * x, 2 * x])
     assert calls.value == 2
 
@@ -131,7 +137,7 @@ def test_complex_second_derivatives(exact_engine):
     def quartic(z):
         return xp.sum(xp.abs(z) ** 4)
 
-    assert_close(*xg.hvp(quartic, (z,), (v,), engine=exact_engine), 8 * abs(z) ** 2 * v + 4 * z**2 * v.conj())
+    assert_close(xg.hvp(quartic, (z,), (v,), engine=exact_engine), 8 * abs(z) ** 2 * v + 4 * z**2 * v.conj())
     assert_close(xg.hessian(lambda z: xp.sum(z**3), engine=exact_engine)(z), np.diag(6 * z))
     with pytest.raises(ValueError, match="not holomorphic"):
         xg.hessian(quartic, engine=exact_engine)(z)

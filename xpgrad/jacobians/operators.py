@@ -108,10 +108,11 @@ def hessian(
 
 def hvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, engine: EnginePair = None
-) -> tuple[Any, ...]:
-    """The Hessian of the scalar `f(*primals)` times `tangents`: a tuple with one gradient for each primal.
+) -> Any:
+    """The Hessian of the scalar `f(*primals)` times `tangents`: the change in the gradient along them.
 
-    It is the change in the gradient along `tangents`. `engine` is one for both, or a pair `(outer, inner)`.
+    It is like the gradient for one primal, and a tuple of those for several. `engine` is one for both
+    derivatives, or a pair `(outer, inner)`.
     """
     outer, inner = _engine_pair(engine)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
@@ -142,6 +143,6 @@ def hvp(
         )
         call.ensure_evaluated()
     results = Results([*call.leaves, *call.primals, *trees.flatten(tangents)[0]])
-    answer: tuple[Any, ...] = call.parameters.arrange(list(map(results.give, found)))
+    products = call.parameters.arrange(list(map(results.give, found)))
     results.commit(call.writes)
-    return answer
+    return products[0] if len(products) == 1 else products

@@ -101,7 +101,7 @@ def test_torch_differentiates_the_ops_that_our_rules_use(mode):
         return xp.sum(xp.cumulative_prod(a + b, axis=0)) + xp.std(a) + xp.sum(xg.special.erf(b))
 
     expected = numeric_jvp(xg.grad(f), [A], [E])[0]
-    assert_close(xg.hvp(f, (A,), (E,), engine=("torch", mode))[0], expected, rtol=1e-6)
+    assert_close(xg.hvp(f, (A,), (E,), engine=("torch", mode)), expected, rtol=1e-6)
 
 
 def test_single_elements_are_read_written_and_added_to():

@@ -115,7 +115,7 @@ def test_a_pair_gives_the_hessian_unless_the_outer_cannot_see_in(outer, inner):
     expected = np.diag(2 * np.cos(X) - X * np.sin(X) + 2 * X.sum()) + 2 * (X + X[:, None])
     operators = [
         (lambda: xg.hessian(f, engine=(outer, inner))(X), expected),
-        (lambda: xg.hvp(f, (X,), (T,), engine=(outer, inner))[0], expected @ T),
+        (lambda: xg.hvp(f, (X,), (T,), engine=(outer, inner)), expected @ T),
     ]
     for operator, wanted in operators:
         if inner in ("torch", "jax") and outer not in (inner, "finite_diff"):
