@@ -240,6 +240,27 @@ def test_users_objects_load_all_or_nothing(path):
     assert [like[0].total, like[1].total, like[2].value] == [1, 2, 1]
 
 
+def test_a_subclass_keeps_all_its_state_or_is_refused(path):
+    class Forgetful(optim.SGD):
+        def __init__(self, total):
+            super().__init__(lr=total)
+            self.totals = {"w": np.array([total])}
+
+    class Careful(Forgetful):
+        def state_dict(self):
+            return {"base": super().state_dict(), "totals": self.totals}
+
+        def load_state_dict(self, state):
+            super().load_state_dict(state["base"])
+            self.totals = state["totals"]
+
+    with pytest.raises(TypeError, match="'totals', which would not be saved"):
+        xg.save(path, Forgetful(2.0))
+    xg.save(path, [Careful(2.0), collections.deque([1.5, 2.5], 2)])
+    loaded, window = xg.load(path, like=[Careful(1.0), collections.deque(maxlen=2)])
+    assert loaded.lr == loaded.totals["w"] == 2 and list(window) == [1.5, 2.5] and window.maxlen == 2
+
+
 def test_every_mismatch_is_listed_and_nothing_changes(path, tmp_path):
     run = saved_and_finished(path)[0]
     xg.save(path, run.state | {"a": np.ones(2), "b": np.ones(1), "c": {"x": np.ones(1), "y": np.ones(1)}})

@@ -163,6 +163,13 @@ def test_an_indexable_object_is_read_by_example():
     assert batch.y["label"].tolist() == [0, 1, 2] and batch.y["tokens"].tolist() == [[0, 7], [1, 7], [2, 7]]
 
 
+def test_a_list_of_pairs_is_a_list_of_examples():
+    (batch,) = DataLoader(list(zip(np.eye(2), [[1, 2], [3, 4]])), 2)
+    assert batch[0].tolist() == [[1, 0], [0, 1]] and batch[1].tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(ValueError, match=r"Example 1 has the shapes \[\(2,\)\]"):
+        list(DataLoader([{"x": np.ones(1)}, {"x": np.ones(2)}], 2))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -79,7 +79,7 @@ def test_a_group_that_names_nothing_is_refused(params, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: optim.Adam(zeroed().parameters()), "takes no parameters"),
+        (lambda: optim.Adam(zeroed().parameters(), lr=0.1), "takes no parameters"),
         (lambda: optim.Adam(param_groups=[{"params": "a", "momentum": 0.9}]), "the options are"),
         (lambda: optim.Adam(param_groups=[{"lr": 0.1}]), "is a dict such as"),
         (lambda: optim.Adam(param_groups=[{"params": [np.ones(2)]}]), "paths or patterns"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +28,12 @@ def is_object(node: Any) -> bool:
     )
 
 
+def has_users_methods(node: Any) -> bool:
+    """Whether a user's own `state_dict` or `load_state_dict` says what its state is."""
+    methods = [getattr(node, name, None) for name in ("state_dict", "load_state_dict")]
+    return any(m is not None and not str(getattr(m, "__module__", "")).startswith("xpgrad.") for m in methods)
+
+
 def attached(node: Any, path: str = "", seen: set[int] | None = None) -> dict[str, Resumable]:
     """The optimisers, schedules and loaders that a module holds. Its state dict leaves them out."""
     found: dict[str, Resumable] = {}
@@ -47,6 +54,8 @@ def taken_apart(node: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], A
         return dict(zip(node._fields, node)), lambda parts: type(node)(*parts.values())
     if isinstance(node, (list, tuple)):
         return dict(enumerate(node)), lambda parts: type(node)(parts.values())
+    if isinstance(node, deque):
+        return dict(enumerate(node)), lambda parts: deque(parts.values(), node.maxlen)
     if isinstance(node, Mapping):
         return dict(node), lambda parts: _refilled(node, parts)
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
@@ -74,7 +83,7 @@ def _with_attributes(kind: type, parts: dict[str, Any]) -> Any:
 
 
 def is_sequence(node: Any) -> bool:
-    return isinstance(node, (list, tuple)) and not hasattr(node, "_fields")
+    return isinstance(node, (list, tuple, deque)) and not hasattr(node, "_fields")
 
 
 def joined(path: str, key: Any) -> str:

@@ -19,7 +19,15 @@ from xpgrad.core.random import default_generator
 from xpgrad.core.values import HOST_SCALARS, Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, StateDictError
 from xpgrad.nn.checkpoints import file
-from xpgrad.nn.checkpoints.kinds import attached, bare, is_object, is_sequence, joined, taken_apart
+from xpgrad.nn.checkpoints.kinds import (
+    attached,
+    bare,
+    has_users_methods,
+    is_object,
+    is_sequence,
+    joined,
+    taken_apart,
+)
 from xpgrad.nn.checkpoints.nodes import Node, Reader, kind_of, without_state
 from xpgrad.nn.optim import Optimizer
 from xpgrad.nn.resumable import Commit, Resumable, refuse_in_transform
@@ -126,12 +134,12 @@ class _Loading:
     def _object(self, like: Any, node: Node, path: str) -> None:
         self.has_optimiser |= isinstance(like, Optimizer)
         try:
-            if isinstance(like, Resumable):
-                self.commits.append(like._prepared(self.reader.plain(node)))
-            elif isinstance(like, Stateful):
-                self._module(like, node, path)
-            else:
+            if has_users_methods(like):
                 self.others.append((like, self.free(node)))
+            elif isinstance(like, Resumable):
+                self.commits.append(like._prepared(self.reader.plain(node)))
+            else:
+                self._module(like, node, path)
         except StateDictError as error:
             lenient = "Use load_state_dict(xg.load(path), strict=False)"
             self.fault(path, f"differs. {error.message.replace('Pass strict=False', lenient)}")

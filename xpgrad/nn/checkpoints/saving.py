@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import trees
 from xpgrad.core.cells import Stateful
 from xpgrad.core.handle import ArrayLike
 from xpgrad.core.operands import is_array, refuse_foreign_array, unbox
@@ -16,7 +17,15 @@ from xpgrad.core.random import default_generator
 from xpgrad.core.values import HOST_SCALARS, Value, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 from xpgrad.nn.checkpoints import file
-from xpgrad.nn.checkpoints.kinds import attached, bare, is_object, is_sequence, joined, taken_apart
+from xpgrad.nn.checkpoints.kinds import (
+    attached,
+    bare,
+    has_users_methods,
+    is_object,
+    is_sequence,
+    joined,
+    taken_apart,
+)
 from xpgrad.nn.optim import Optimizer
 from xpgrad.nn.resumable import Resumable, refuse_in_transform
 from xpgrad.nn.state import state_cells
@@ -24,6 +33,16 @@ from xpgrad.nn.state import state_cells
 
 def _float(number: float) -> Any:
     return number if math.isfinite(number) else {"float": repr(number)}
+
+
+def _refuse_extra_state(optimiser: Optimizer) -> None:
+    for name in vars(optimiser).keys() - {"param_groups", "_memory"}:
+        leaves = trees.flatten(vars(optimiser)[name])[0]
+        if any(isinstance(leaf, (ArrayLike, Stateful)) or is_array(leaf) for leaf in leaves):
+            raise ArgumentTypeError(
+                f"This {type(optimiser).__name__} keeps state in {name!r}, which would not be saved. Give it "
+                "state_dict and load_state_dict methods that include it."
+            )
 
 
 class _Encoder:
@@ -45,9 +64,11 @@ class _Encoder:
 
     def _state_of(self, node: Any) -> Any:
         self.has_optimiser |= isinstance(node, Optimizer)
-        if isinstance(node, Resumable):
-            return node._saved()
-        return {**state_cells(node), **attached(node)} if isinstance(node, Stateful) else node.state_dict()
+        if has_users_methods(node):
+            return node.state_dict()
+        if isinstance(node, Optimizer):
+            _refuse_extra_state(node)
+        return node._saved() if isinstance(node, Resumable) else {**state_cells(node), **attached(node)}
 
     def encoded(self, node: Any, path: str) -> Any:
         if node is None or type(node) in (bool, int, str):
@@ -86,7 +107,7 @@ class _Encoder:
             )
         parts = {key: self.encoded(part, joined(path, key)) for key, part in apart[0].items()}
         if is_sequence(node):
-            return {"list" if isinstance(node, list) else "tuple": list(parts.values())}
+            return {"tuple" if isinstance(node, tuple) else "list": list(parts.values())}
         return {"dict": [[self._key(key, path), part] for key, part in parts.items()]}
 
     def _key(self, key: Any, path: str) -> Any:

@@ -27,7 +27,7 @@ def _is_scalar(x: Any) -> bool:
 
 
 class _Indexable:
-    """Keeps a dataset that is a dataclass from being taken apart as a tree."""
+    """Keeps examples in a dataclass or a list from being taken apart as a tree."""
 
     def __init__(self, examples: Any) -> None:
         self.examples = examples
@@ -39,12 +39,18 @@ class _Indexable:
         return self.examples[number]
 
 
-def _lists_as_arrays(node: Any) -> Any:
+def _holds_examples(node: Any) -> bool:
+    if isinstance(node, list):
+        return bool(node) and all(isinstance(part, (tuple, Mapping)) for part in node)
+    return dataclasses.is_dataclass(node) and hasattr(node, "__len__") and hasattr(node, "__getitem__")
+
+
+def _lists_as_arrays(node: Any, *, is_example: bool = False) -> Any:
     """A list of labels, or of rows of numbers, is one array rather than a tree of scalars."""
-    if dataclasses.is_dataclass(node) and hasattr(node, "__len__") and hasattr(node, "__getitem__"):
+    if not is_example and _holds_examples(node):
         return _Indexable(node)
     if isinstance(node, Mapping):
-        return {key: _lists_as_arrays(part) for key, part in node.items()}
+        return {key: _lists_as_arrays(part, is_example=is_example) for key, part in node.items()}
     if isinstance(node, range):
         return np.asarray(node)
     if isinstance(node, list) and node:
@@ -58,7 +64,7 @@ def _lists_as_arrays(node: Any) -> Any:
                 raise ShapeError("These lists have unequal lengths. Wrap them in data.Ragged.") from None
     if not isinstance(node, (list, tuple)):
         return node
-    parts = list(map(_lists_as_arrays, node))
+    parts = [_lists_as_arrays(part, is_example=is_example) for part in node]
     return type(node)(*parts) if hasattr(node, "_fields") else type(node)(parts)
 
 
@@ -106,7 +112,7 @@ def _own_copy(leaf: Any) -> HostArray:
 def _stacked(examples: Any, ids: list[int], backend: Backend | None) -> Any:
     structure, rows = None, []
     for number in ids:
-        leaves, own = trees.flatten(_lists_as_arrays(examples[number]))
+        leaves, own = trees.flatten(_lists_as_arrays(examples[number], is_example=True))
         if structure is None:
             structure, backend = own, backend or next(filter(None, map(_device_of, leaves)), None)
         elif own != structure:

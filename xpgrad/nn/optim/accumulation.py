@@ -10,8 +10,8 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results
-from xpgrad.core.cells import Stateful
-from xpgrad.core.values import Tracer, dtype_of, join, placement
+from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.values import Tracer, Value, dtype_of, join, placement
 from xpgrad.errors import ArgumentValueError, StructureError
 from xpgrad.nn.optim.clipping import gradient_values, widened
 from xpgrad.nn.optim.memory import Memory
@@ -42,7 +42,7 @@ class Accumulator(Stateful, Resumable):
                 f"This gradient has {paths}, but those so far have {known[0]}. Call take() before the "
                 "parameters change."
             )
-        writes = {self._weight: ops.add(self._weight._read(), share)}
+        writes: dict[Cell, Value] = {self._weight: ops.add(self._weight._read(), share)}
         for path, value in zip(paths, map(widened, values)):
             cell = self._sums.array(path, "sum", value)
             total = ops.convert(cell._read(), dtype_of(value))

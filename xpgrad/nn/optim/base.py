@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from xpgrad.backends.base import DType
 from xpgrad.core import primitives as ops
@@ -123,13 +123,17 @@ class Optimizer(Stateful, Resumable):
 
     lr = Option()
 
-    def __init__(self, defaults: Mapping[str, Any], param_groups: Iterable[Mapping[str, Any]] = ()) -> None:
-        rate = defaults["lr"]
-        if isinstance(rate, (Iterator, Stateful)) or (isinstance(rate, (list, dict)) and rate):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here, since with PyTorch's `Adam(parameters, lr=0.1)` the call of `__init__` itself would fail.
+        rate = args[0] if args and cls.__module__.startswith("xpgrad.") else None
+        if isinstance(rate, (Iterator, Stateful, list, dict)):
             raise ArgumentTypeError(
                 "An optimiser takes no parameters when it is made. Write optimiser = Adam(lr=0.001), then "
                 "optimiser.update(model, gradients); groups go in param_groups=."
             )
+        return super().__new__(cls)
+
+    def __init__(self, defaults: Mapping[str, Any], param_groups: Iterable[Mapping[str, Any]] = ()) -> None:
         self.param_groups = make_groups(defaults, param_groups)
         self._memory = Memory()
 

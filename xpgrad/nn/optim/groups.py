@@ -103,8 +103,10 @@ class Members(Stateful):
         )
 
 
-class Group(Stateful):
+class Group(Stateful, Mapping[str, Any]):
     """Options, read and set by key. `own` are those that it does not take from its optimiser."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, options: Mapping[str, Any], own: Iterable[str], members: Members | None) -> None:
         self.names, self.own, self.members = tuple(options), tuple(own), members
@@ -154,8 +156,8 @@ class Group(Stateful):
         if not values:
             self._choose(name, _choice(name, given))
 
-    def keys(self) -> tuple[str, ...]:
-        return self.names
+    def __len__(self) -> int:
+        return len(self.names)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)

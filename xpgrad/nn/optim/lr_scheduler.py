@@ -17,7 +17,7 @@ from xpgrad.core.callback import host_call
 from xpgrad.core.cells import Stateful
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast
-from xpgrad.core.values import Spec, concrete
+from xpgrad.core.values import Spec, Value, concrete
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 from xpgrad.nn.optim.base import Optimizer
 from xpgrad.nn.optim.numbers import Number
@@ -77,9 +77,13 @@ def _groups_of(optimizer: Optimizer) -> list[Any]:
     return optimizer.param_groups
 
 
-def _read(cell: Number) -> Any:
+def _number(value: Value) -> Any:
     """Schedules compute with operators, on host scalars or their handles."""
-    return Handle(ops.convert(cell._read(), FLOAT64))
+    return Handle(ops.convert(value, FLOAT64))
+
+
+def _read(cell: Number) -> Any:
+    return _number(cell._read())
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -431,7 +435,7 @@ class ReduceLROnPlateau(LRScheduler):
             raise ArgumentTypeError(f"The metric must be one real number; got {metrics!r}.")
         self._count()
         cells = [self._counters[name] for name in ("best", "num_bad_epochs", "cooldown_counter")]
-        metric, (best, bad, cooling) = Handle(ops.stop_gradient(value)), map(_read, cells)
+        metric, (best, bad, cooling) = _number(ops.stop_gradient(value)), map(_read, cells)
         margin, beats = (
             (-self.threshold, operator.lt) if self.mode == "min" else (self.threshold, operator.gt)
         )
