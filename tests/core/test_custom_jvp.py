@@ -133,6 +133,40 @@ def test_reverse_mode_refuses_a_rule_that_is_not_linear(rule):
         xg.vjp(f, X)
 
 
+CUBES = {
+    "scan": lambda x: xg.scan(lambda c, _: (c * x, None), x, length=2)[0],
+    "while_loop": lambda x: xg.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * x), (0, x))[1],
+    "vmap of cond": xg.vmap(lambda x: xg.cond(x > 0, lambda: x**3, lambda: x * x * x)),
+    "checkpoint": xg.checkpoint(lambda x: x**3),
+}
+
+
+@pytest.mark.parametrize("name", CUBES)
+def test_a_rule_may_carry_values_and_tangents_through_one_loop(name):
+    def rule(primals, tangents):
+        y, t = xg.jvp(CUBES[name], primals, tangents)
+        return xp.sin(y), t * xp.cos(y)
+
+    f = with_rule(lambda x: xp.sin(x**3), rule)
+    assert_close(xg.grad(lambda x: xp.sum(f(x)))(X), 3 * X**2 * np.cos(X**3))
+    curvature = 6 * X * np.cos(X**3) - 9 * X**4 * np.sin(X**3)
+    assert_close(xg.hessian(lambda x: xp.sum(f(x)))(X), np.diag(curvature))
+
+
+def iterated(b):
+    """Twice `b`. At 0 it stops after one step, whose slope is 1."""
+    start = xp.zeros_like(b), xp.ones_like(b)
+    return xg.while_loop(lambda s: xp.max(abs(s[1])) > 1e-14, lambda s: (s[0] / 2 + b, b - s[0] / 2), start)[
+        0
+    ]
+
+
+@pytest.mark.parametrize("rule", [iterated, xg.checkpoint(xp.sin), xg.checkpoint(xg.checkpoint(xp.tanh))])
+def test_a_loop_does_not_hide_that_a_rule_is_not_linear(rule):
+    with pytest.raises(NotImplementedError, match="use engine='forward'"):
+        xg.vjp(with_rule(lambda x: 2 * x, lambda p, t: (2 * p[0], rule(t[0]))), X)
+
+
 def test_host_code_too_large_to_write_out_is_refused_at_once():
     f = with_rule(lambda x: x, lambda p, t: (p[0], np.asarray(t[0])))
     with pytest.raises(NotImplementedError, match="10,000,000,000 entries"):

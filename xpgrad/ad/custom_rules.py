@@ -38,7 +38,7 @@ def _depends_on(trace: Trace, value: Value) -> bool:
 
 def _refusal(mode: str, rule: str, engine: str) -> Callable[[str], Exception]:
     return lambda reason: UnsupportedError(
-        f"{mode} mode needs the {rule} argument; but the rule {reason}. Rewrite it, or use engine={engine}."
+        f"{mode} mode needs the {rule}; but the rule {reason}. Rewrite it, or use engine={engine}."
     )
 
 

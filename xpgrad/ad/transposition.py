@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -14,6 +15,8 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.callback import CallbackHasNoDerivative, host_call
+from xpgrad.core.graph import Var
+from xpgrad.core.loop import Loop, scan
 from xpgrad.core.primitive import NOTHING, VALUE_AND_MASK, HigherOrder, Primitive
 from xpgrad.core.rules import Elementwise, Rearranging
 from xpgrad.core.values import Params, Trace, Tracer, Value, dtype_of, is_inexact, placement
@@ -38,6 +41,25 @@ def _is_linear(primitive: Primitive, varying: list[bool]) -> bool:
     return sum(varying) == 1 and varying.index(True) in _LINEAR_IN.get(primitive, primitive.linear_in)
 
 
+def _reached(loop: Loop, varying: list[bool], require_linear: Callable[..., None]) -> list[bool]:
+    """Which results of `loop` depend on the `varying` operands. Each op on the way must be linear."""
+    invariants, carry, xs = loop.split(varying)
+    while True:
+        reached = set(itertools.compress(loop.body.inputs, [*invariants, *carry, *xs]))
+        for node in loop.body.nodes:
+            flags = [type(atom) is Var and atom in reached for atom in node.inputs]
+            if node.primitive is scan:
+                found = _reached(Loop(**node.params), flags, require_linear)
+                reached.update(itertools.compress(node.outputs, found))
+            elif any(flags) and node.primitive is not ops.stop_gradient:
+                require_linear(node.primitive, flags)
+                reached.update(node.outputs)
+        results = [type(atom) is Var and atom in reached for atom in loop.body.outputs]
+        before, carry = carry, [old or new for old, new in zip(carry, results)]
+        if carry == before:
+            return [*carry, *results[loop.carried :]]
+
+
 class _LinearTape(tape.Tape):
     """Refuses a nonlinear op, whose slope at 0 would pass for the whole rule."""
 
@@ -48,12 +70,21 @@ class _LinearTape(tape.Tape):
         super().__init__()
         self.refusal = refusal
 
+    def _require_linear(self, primitive: Primitive, varying: list[bool]) -> None:
+        if primitive is not host_call and not _is_linear(primitive, varying):
+            raise self.refusal(f"applies {primitive.name} to it")
+
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         if primitive is ops.stop_gradient:
             raise ConversionError("The rule hides its argument, as it would from host code.")
-        if primitive is not host_call and not _is_linear(primitive, list(map(self.owns, args))):
-            raise self.refusal(f"applies {primitive.name} to it")
-        return super().process(primitive, args, params)
+        varying = list(map(self.owns, args))
+        if primitive is not scan:
+            self._require_linear(primitive, varying)
+            return super().process(primitive, args, params)
+        # One loop may carry both values and tangents, and the rule may do anything with the values.
+        reached = _reached(Loop(**params), varying, self._require_linear)
+        results = super().process(primitive, args, params)
+        return [x.primal if self.owns(x) and not flag else x for x, flag in zip(results, reached)]
 
 
 def _is_known_to_hold(flags: Value) -> bool:
