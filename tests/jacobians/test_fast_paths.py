@@ -1,5 +1,7 @@
 """Cutting at gathers, and compiling repeated calls, change no result. The size limits are lowered here."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -137,3 +139,19 @@ def test_python_that_needs_values_runs_op_by_op(uses):
     for x in abs(X), abs(X), -abs(X):
         assert_is_jacobian(xg.jacobian(f, sparsity="auto")(x), f, x)
     assert not uses
+
+
+def test_a_function_may_keep_the_arrays_that_it_makes(uses):
+    weights = functools.cache(lambda n: xp.ones(n) + xp.arange(n))
+    jacobian = xg.jacobian(lambda x: x**2 * weights(x.shape[1]), sparsity="auto")
+    for _ in range(2):
+        assert_close(jacobian(X).diagonal(), (2 * X * [1, 2, 3, 4]).ravel())
+    assert uses == ["compiled"]
+
+
+def test_a_repeated_call_still_traps_floating_point_errors():
+    jacobian = xg.jacobian(xp.log, sparsity="auto")
+    with np.errstate(invalid="raise"):
+        assert_close(jacobian(abs(X)).diagonal(), 1 / abs(X).ravel())
+        with pytest.raises(FloatingPointError):
+            jacobian(X)

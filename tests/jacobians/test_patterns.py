@@ -113,6 +113,9 @@ TIGHT = {
     "scan of slices": lambda x: xg.scan(lambda c, x: (x, c * x), 1.0, x, reverse=True)[1],
     "scan with indices": indexed_loop,
     "scan with a counter": counted_loop,
+    "while with a counter": lambda x: xg.while_loop(
+        lambda s: s[0] < 2, lambda s: (s[0] + 1, xp.sin(s[1] + xp.roll(s[1], 1))), (0, x)
+    )[1],
     "cond": lambda x: xg.cond(x[0] > 0, lambda: xp.roll(x, 1), lambda: x**2),
     "checkpoint": xg.checkpoint(lambda x: x[1:] * x[:-1]),
     "custom_vjp": lambda x: shifted_gradient(xp.sin(x)),
@@ -231,3 +234,25 @@ def test_indices_that_could_reach_too_far_are_part_of_the_path(wrap):
     for x in np.random.default_rng(0).normal(size=(2, 2000)):
         found = jacobian(x)
         assert np.array_equal(found.indices, np.argsort(x)) and np.all(found.data == 1)
+
+
+@EAGER_AND_COMPILED
+def test_the_steps_of_a_large_stencil_loop_are_part_of_the_path(wrap):
+    def advected(u, end):
+        return xg.while_loop(lambda s: s[0] < end, lambda s: (s[0] + 1, s[1] + xp.roll(s[1], 1)), (0.0, u))[1]
+
+    jacobian, size = wrap(xg.jacobian(advected, sparsity="auto")), 600
+    for weights in [1, 3, 3, 1], [1, 4, 6, 4, 1]:
+        found = jacobian(np.ones(size), np.array(len(weights) - 1.5))
+        assert found.nnz == size * len(weights)
+        assert_close(found[[9]].data, weights)
+
+
+def test_the_steps_of_a_large_elementwise_loop_are_not():
+    def roots(a):
+        return xg.while_loop(lambda x: xp.max(abs(x * x - a)) > 1e-12, lambda x: (x + a / x) / 2, a)
+
+    jacobian = compiled(xg.jacobian(roots, sparsity="auto"))
+    for a in 4.0, 100.0:
+        assert_close(jacobian(np.full(600, a)).data, np.full(600, 0.5 / a**0.5))
+    assert jacobian.stats.traces == 1

@@ -12,6 +12,8 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.ad.engine import Arrays, Engine
 from xpgrad.ad.engines import values_of
 from xpgrad.ad.flattening import FlatCall
@@ -75,7 +77,8 @@ def compiled_matrices(
     call: FlatCall, engines: Sequence[Engine | None], chunk: int | None
 ) -> list[Any] | None:
     """The blocks for `sparsity="auto"`, leaving `call` evaluated; or None if this call is not compiled."""
-    if current_frame() is not None or call.backend is not NUMPY:
+    # Compiled code does not trap floating-point errors.
+    if current_frame() is not None or call.backend is not NUMPY or "raise" in np.geterr().values():
         return None
     is_small = sum(math.prod(x.shape) for x in call.primals) < _LEAST_ELEMENTS
     if is_small or not all(Modes.of(engine).follow_rules for engine in engines):

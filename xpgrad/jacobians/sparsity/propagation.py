@@ -47,6 +47,8 @@ def _through_node(sets: Context, node: Node, operands: Sequence[Any]) -> list[An
         return [known_result(node, operands)] * len(node.outputs)
     if node.primitive is scan:
         loop = Loop(**node.params)
+        if loop.length is None:
+            operands = _after_known_passes(sets, loop, operands)
         return (_any_passes if loop.stops else _every_step)(sets, loop, operands)
     labels = rule_for(node)(sets, node, operands) if any(0 not in x.shape for x in node.outputs) else None
     return [_fitted(labels, var) for var in node.outputs]
@@ -106,15 +108,40 @@ def _joined(sets: Context, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]:
-    """A loop that may stop after any number of passes, none included."""
-    invariants, carry, _ = loop.split(operands)
-    carry = [x if has_labels(x) else None for x in carry]
-    for _pass in itertools.islice(itertools.count(), loop.length):
-        before, carry = carry, _joined(sets, carry, _through_graph(sets, loop.body, [*invariants, *carry]))
+def _flag(sets: Context, carry: Sequence[Any]) -> bool | None:
+    found = sets.read(carry[0])
+    return bool(found) if type(found) is np.ndarray else None
+
+
+def _after_known_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]:
+    """The operands of what is left of a loop, after the passes that a counter says it takes."""
+    invariants, carry, count = loop.split(operands)
+    while _flag(sets, carry):
+        before, carry = carry, _through_graph(sets, loop.body, [*invariants, *carry])
         if _are_same(sets, before, carry):
             break
-    return carry
+    return [*invariants, *carry, *count]
+
+
+def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]:
+    """A loop that may stop after any number of passes, none included.
+
+    A large one has one more operand, the number that it takes at this point. If its sets keep growing, as
+    a stencil's do, they would fill the matrix, so that number counts as part of the path.
+    """
+    invariants, carry, count = loop.split(operands)
+    most = 0 if loop.length is None and _flag(sets, carry) is False else loop.length
+    state, passes = [x if has_labels(x) else None for x in carry], 0
+    while most is None or passes < most:
+        before, state = state, _joined(sets, state, _through_graph(sets, loop.body, [*invariants, *state]))
+        if _are_same(sets, before, state):
+            break
+        passes += 1
+        # By now an elementwise loop has spread each array of its carry to every other.
+        if count and passes > sum(map(has_labels, state)):
+            now = sets.read(count.pop(), guard=True)
+            most = None if now is None else int(now)
+    return state
 
 
 def entries(program: Program, constant: Callable[[int, bool], Any], most: float) -> tuple[Ints, Ints]:

@@ -16,6 +16,7 @@ import numpy as np
 from xpgrad.ad import forward, tape
 from xpgrad.ad.engine import FlatFunction
 from xpgrad.ad.engines import on_values
+from xpgrad.ad.while_rules import counted
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
@@ -23,6 +24,7 @@ from xpgrad.core.boundary import Arguments
 from xpgrad.core.custom_call import custom_call
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.handle import Handle
+from xpgrad.core.loop import Loop, scan
 from xpgrad.core.operands import COPY_LIMIT_BYTES
 from xpgrad.core.primitive import VALUE, Primitive, run_rule
 from xpgrad.core.staging import var_like
@@ -43,6 +45,9 @@ from xpgrad.core.values import (
 Boxable: TypeAlias = Callable[[Callable[..., Arguments]], FlatFunction]
 # The ops whose rules look at the zeros of a constant.
 _PRODUCTS = ("matmul", "multiply", "conv", "conv_transpose")
+
+# A `while_loop` that carries more floats than this is not left to link each of them to every other.
+_MOST_FILLED = 1000
 
 
 class Kind(Enum):
@@ -141,6 +146,8 @@ class _Recorder(Trace):
             if moves and primitive.name in ("take", "scatter_add") and self.owns(args[-1]):
                 # Indices that were computed from values, as they are at this point.
                 inputs.append(self.atom(plain[-1]))
+            if moves and _is_large_while_loop(primitive, params):
+                inputs.append(self.atom(run_rule(self, counted, Loop(**params), plain)[2]))
             self.nodes.append(Node(primitive, tuple(inputs), params, tuple(r.var for r in results), ""))
         return results if primitive.multiple else results[0]
 
@@ -149,6 +156,12 @@ class _Recorder(Trace):
         if tracer.moves and (self.follows_tests or kind not in (bool, int)):
             self.escaped.append(tracer.var)
         return tracer.primal
+
+
+def _is_large_while_loop(primitive: Primitive, params: Params) -> bool:
+    if primitive is not scan or params["length"] is not None:
+        return False
+    return sum(math.prod(x.shape) for x in params["body"].outputs if is_inexact(x)) > _MOST_FILLED
 
 
 def _is_same(a: Value, b: Value) -> bool:

@@ -16,8 +16,9 @@ from xpgrad.core.frames import Frame
 from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle
 from xpgrad.core.primitive import Primitive
+from xpgrad.core.primitives import Creation
 from xpgrad.core.staging import Staged, Staging, StagingFrame
-from xpgrad.core.values import Params, Tracer, Value, is_inexact, tick
+from xpgrad.core.values import Params, Tracer, Value, is_inexact, newest_trace, tick
 
 _MOST_NODES = 2000
 
@@ -33,8 +34,12 @@ def _holds_python(primitive: Primitive, params: Params) -> bool:
 
 class _Attempt(Staging):
     __slots__ = ()
+    label = "a sparse derivative"
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if isinstance(primitive, Creation) and newest_trace(args) is None:
+            # The function may keep what it makes for later calls, as it can when it runs op by op.
+            return primitive.evaluate(args, params)
         if len(self.nodes) >= _MOST_NODES or _holds_python(primitive, params):
             raise _Abandoned
         return super().process(primitive, args, params)
