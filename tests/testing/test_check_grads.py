@@ -288,6 +288,11 @@ def test_what_is_no_wrong_rule_is_not_called_one_and_does_not_pass(f, x, status,
     assert word in outcome.reason
 
 
+def test_a_kink_in_one_element_does_not_excuse_a_nan_in_another():
+    wrong = sine_with_rule(lambda x: xp.cos(x) * xp.where(x > 1, np.nan, 1))
+    assert "got nan" in reason(failure(lambda x: xp.abs(x) + wrong(x), np.arange(3.0), **FAST).report)
+
+
 def test_a_rule_that_rounding_ruins_does_not_pass():
     assert "unstable" in str(failure(sine_with_rule(lambda x: (xp.cos(x) + 1e15) - 1e15), X, **FAST))
 
@@ -372,3 +377,14 @@ def test_a_reproducer_survives_a_name_that_is_no_identifier():
     script = failure(wrong, X, **FAST).report.outcomes[0].culprit.reproducer
     with pytest.raises(AssertionError, match="check failed"):
         exec(script, {"custom_function": wrong})
+
+
+def test_differences_allow_a_discarded_nan_and_a_write_to_a_lifted_array():
+    def f(x):
+        buffer = xp.asarray(X)
+        buffer[1:] = xp.where(xp.isnan(x), 0, x * x)
+        return xp.sum(buffer)
+
+    x = np.array([3, np.nan])
+    assert_close(xg.grad(f, engine="finite_diff")(x), [6, 0])
+    assert set(statuses(xg.check_grads(f, x, **FAST)).values()) == {"passed"}

@@ -196,3 +196,17 @@ def test_other_threads_are_not_watched():
         thread.start()
         thread.join()
     assert np.isnan(found[0])
+
+
+def test_outside_transforms_a_function_of_several_ops_is_judged_by_its_result():
+    assert caught(xg.special.softmax, np.array([-np.inf, -np.inf])).op == "subtract"
+    assert caught(F.softmax, np.array([-np.inf, -np.inf])).where.startswith(__file__)
+    assert "`" in str(caught(lambda x: x / x, X))
+    with xg.detect_nans():
+        assert xg.special.logsumexp(np.array([np.inf, 1])) == np.inf
+        assert xg.special.xlogy(np.zeros(1), np.zeros(1)) == 0
+
+
+def test_a_scalar_nan_is_followed_through_a_broadcast():
+    assert caught(xg.jit(lambda x: xp.broadcast_to(xp.log(xp.sum(-x)), (2,))), X).op == "log"
+    assert caught(xg.grad(xp.sqrt, engine="finite_diff"), 0.0).op == "sqrt"

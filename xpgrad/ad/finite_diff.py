@@ -77,6 +77,7 @@ class Differences:
         values = values_of(primals)
         with Frame() as frame:
             frame.rerun = self.replay = _Replay(frame.rerun)
+            self.overwritten = dict(frame.shared.overwritten)
             self.outputs = self.f(values)
         self.point = list(map(widened, values))
         self.replay.epsilon = 0.0
@@ -93,6 +94,8 @@ class Differences:
         self.replay.replaying = iter(self.replay.held)
         with Frame() as frame, np.errstate(all="ignore"):
             frame.rerun = self.replay
+            # An array that `f` lifts and writes to is as new for each evaluation.
+            frame.shared.overwritten = dict(self.overwritten)
             outputs = evaluate_nearby(self.f, moved)
         if [out.shape for out in outputs] != [out.shape for out in self.outputs]:
             raise UnsupportedError("finite_diff: the result's shape changes next to this point.")
@@ -125,7 +128,9 @@ class Differences:
         """The step that moves no element by more than a set share of `size(|element|)`."""
         speed = np.float64(0)
         for x, d in zip(self.point, directions):
-            own = _largest(ops.divide(ops.absolute(d), size(ops.absolute(x))))
+            # A NaN or an infinity, which `f` may discard, has no say.
+            sizes = ops.where(ops.isfinite(x), ops.absolute(x), ops.real_dtype(dtype_of(x)).type(1))
+            own = _largest(ops.divide(ops.absolute(d), size(sizes)))
             speed = ops.maximum(ops.convert(speed, dtype_of(own)), own)
         return ops.divide(self.replay.epsilon**0.27, _one_for_zero(ops.stop_gradient(speed)))
 

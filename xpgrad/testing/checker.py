@@ -86,11 +86,11 @@ class _Judge:
         return PASSED, error, "; ".join(notes) + self._kink(rough), None
 
     def _kink(self, rough: bool) -> str:
-        return (
-            f". The first op that is not smooth here is {self.search.kink()}"
-            if rough and self.search.kink()
-            else ""
-        )
+        if not rough:
+            return ""
+        if kink := self.search.kink():
+            return f". The first op that is not smooth here is {kink}"
+        return ". No single op has one, so f may only be too sensitive or too noisy for finite differences"
 
     def _explained(self, cell: Runner, found: Disagreement) -> _Verdict:
         if found.order and self._misleads_differences(cell):

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, TypeAlias
 
 from xpgrad.ad.flattening import FlatCall
@@ -30,7 +31,7 @@ from xpgrad.errors import user_frame, user_line
 
 Method: TypeAlias = Callable[..., Any]
 
-_WRAPPERS = {"function", "operator", "general", "intercepted", "mapped"}
+_WRAPPERS = {"function", "operator", "general", "intercepted", "mapped", "numpy_flag"}
 
 
 class Observer:
@@ -54,14 +55,18 @@ class Observer:
     def where(self) -> str:
         return user_line() if self.recorded_at is None else self.recorded_at
 
-    def called(self) -> str:
-        """The name of the function of xpgrad's that users' code is in, if it tells them anything."""
+    def entry(self) -> FrameType:
+        """The running call from users' code into xpgrad."""
         frame, caller = sys._getframe(), user_frame()
         while (
             (outer := frame.f_back) and outer is not caller and outer.f_code is not FlatCall.__call__.__code__
         ):
             frame = outer
-        name = frame.f_code.co_name
+        return frame
+
+    def called(self) -> str:
+        """The name of that function, if it tells users anything."""
+        name = self.entry().f_code.co_name
         return name if name.isidentifier() and name[0] != "_" and name not in _WRAPPERS else ""
 
     @contextmanager
@@ -137,6 +142,7 @@ def _hooks() -> list[tuple[type, str, str]]:
         (Binary, "__call__", "on_call"),
         (type(custom_call), "__call__", "on_custom_call"),
         (Node, "run", "on_node"),
+        (Staging, "process", "on_staged_op"),
         (Staging, "user_line", "on_staged_line"),
         (Tape, "unary", "on_tape_shortcut"),
         (Tape, "binary", "on_tape_shortcut"),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import linecache
-import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,9 +47,9 @@ class _Rule(NamedTuple):
 
 
 class _RuleLine(str):
-    """A graph node's line, for a node that a rule recorded."""
+    """A graph node's line, with the rule that recorded the node, if one did."""
 
-    rule: _Rule
+    rule: _Rule | None
 
 
 class _Origin(NamedTuple):
@@ -102,6 +102,10 @@ class _Detector(Observer):
         # Forward-mode rules that have yet to compute their op's own value, which they do first.
         self.awaiting: list[tuple[Primitive, _Rule]] = []
         self.origins = 0
+        # Outside transforms, a call that is made of several ops, and the NaNs in the result of its latest.
+        self.unfinished: tuple[FrameType, _Marks] | None = None
+        # A scalar changes between NumPy's two forms with no op.
+        self._latest_scalar = _CLEAN
         self._marks: dict[int, _Marks] = {}
         self._held: OrderedDict[int, Value] = OrderedDict()
 
@@ -117,12 +121,15 @@ class _Detector(Observer):
                 if len(self._held) > _MOST_HELD:
                     self._marks.pop(self._held.popitem(last=False)[0], None)
         self._marks[key] = marks
+        if marks.nans and not value.shape:
+            self._latest_scalar = marks
 
     def _known(self, value: Value, name: str, how: str, *, is_made: bool = False) -> _Marks:
         """Its marks. NaNs that no op accounts for get an origin that says `how` they came."""
         if _is_finite(value):
             return _CLEAN
-        marks, nans = self._marks.get(id(value), _CLEAN), np.isnan(on_host(value))
+        nans = np.isnan(on_host(value))
+        marks = self._marks.get(id(value), _CLEAN if nans.shape or not nans else self._latest_scalar)
         marks = marks._replace(nans={o: own for o, mask in marks.nans.items() if (own := mask & nans).any()})
         if (new := _unexplained(nans, marks.nans)).any():
             marks.nans[self._origin(name, how, new, is_made=is_made)] = new
@@ -144,7 +151,11 @@ class _Detector(Observer):
         rule = self.rule if rule is ... else rule
         op, where, described = self._place(name, rule)
         index = [int(n) for n in np.argwhere(nans)[0]]
-        count = f" It is element {index}, the first of {int(nans.sum())} among {nans.size}." if index else ""
+        count = (
+            f" It is element {index}, the first of {int(nans.sum())}  among {nans.size}."
+            if nans.size > 1
+            else ""
+        )
         step = "" if self.step is None else f", at step {self.step} of a scan"
         start = "A NaN was made by" if is_made else "No op made the NaN: it was already in an array given to"
         self.origins += 1
@@ -168,7 +179,26 @@ class _Detector(Observer):
                 rule = waiting[1].outer
         return rule
 
+    def numpy_flag(self, earlier: Any, kind: str, flags: int) -> None:
+        """NumPy's own operators, on plain arrays, are no ops."""
+        if kind != "invalid value":
+            earlier(kind, flags)
+        elif not self.busy and current_frame() is None:
+            where = self.where()
+            name = self.called() or "NumPy"
+            raise NanError(
+                f"A NaN was made by {name} at {where}{_source(where)}, on plain arrays.", where, name
+            )
+
+    def finish(self) -> None:
+        unfinished, self.unfinished = self.unfinished, None
+        if unfinished:
+            self._raise_for(unfinished[1])
+
     def op(self, primitive: Primitive, args: Sequence[Value], params: Params, run: Method) -> Any:
+        if self.unfinished and self.unfinished[0] is not self.entry():
+            self.finish()
+        self.unfinished = None
         rule, name = self._rule_for(primitive), primitive.name
         given = [self._known(arg, name, "") for arg in args]
         is_silenced = np.geterr()["invalid"] == "ignore"
@@ -190,11 +220,12 @@ class _Detector(Observer):
                 nans[self._origin(name, how, new, rule=rule)] = new
             is_infinite = np.isinf(array).any()
             self._mark(value, _Marks(nans, (infinity or self._place(name, rule)[2]) if is_infinite else ""))
-            # Outside transforms the caller gets it now, unless a function that expects NaNs is running.
-            if current_frame() is None and (
-                not is_silenced or self.called() in ("", name.rpartition(".")[2])
-            ):
-                self._raise_for(_Marks({origin: mask for origin, mask in nans.items() if origin.is_made}, ""))
+            if current_frame() is None:
+                made = _Marks({origin: mask for origin, mask in nans.items() if origin.is_made}, "")
+                # The caller gets it now, unless a function that expects NaNs has more ops to run.
+                if not is_silenced or self.called() in ("", name.rpartition(".")[2]):
+                    self._raise_for(made)
+                self.unfinished = self.entry(), made
         return out
 
     def _adopt(self, values: Sequence[Any], name: str) -> None:
@@ -264,16 +295,14 @@ class _Detector(Observer):
 
     # Graphs
 
-    def on_staged_line(self, method: Method, trace: Staging) -> str:
-        primitive = sys._getframe(2).f_locals.get("primitive")
-        if (rule := self._rule_for(primitive)) is None:  # type: ignore[arg-type]
-            return self.where()
+    def on_staged_op(self, method: Method, trace: Staging, primitive: Primitive, *rest: Any) -> Any:
         line = _RuleLine(self.where())
-        line.rule = rule
-        return line
+        line.rule = self._rule_for(primitive)
+        with self.having(recorded_at=line):
+            return method(trace, primitive, *rest)
 
     def on_node(self, method: Method, node: Node, args: Sequence[Value], *, plain: bool) -> Any:
-        with self.having(recorded_at=str(node.where), rule=getattr(node.where, "rule", None)):
+        with self.having(recorded_at=node.where[:], rule=getattr(node.where, "rule", None)):
             return method(node, args, plain=plain)
 
     def on_compiled_call(self, method: Method, jitted: Jitted, /, *args: Any, **kwargs: Any) -> Any:
@@ -342,10 +371,8 @@ def detect_nans() -> Iterator[None]:
     Values, gradients, tangents and cell writes are all watched. Inside a transform, a NaN that is discarded
     on the way, as by `where`, raises nothing. Compiled functions run op by op. It also works as a decorator.
     """
-    # NumPy's own warning would say less. "call" tells the block from code that has asked to ignore NaNs.
-    with observing(_Detector()), np.errstate(invalid="call", call=np.geterrcall() or _ignore):
+    detector = _Detector()
+    # "call" also tells the block from code that has asked to ignore NaNs.
+    with observing(detector), np.errstate(invalid="call", call=partial(detector.numpy_flag, np.geterrcall())):
         yield
-
-
-def _ignore(*_: object) -> None:
-    pass
+    detector.finish()

@@ -14,7 +14,7 @@ from xpgrad.backends.base import Backend
 from xpgrad.core.values import is_inexact
 from xpgrad.testing.checking import probes
 from xpgrad.testing.checking.probes import MOST_UNIT_DIRECTIONS, Directions
-from xpgrad.testing.checking.reference import Expected, Reference
+from xpgrad.testing.checking.reference import MANY_INPUTS, Expected, Reference
 from xpgrad.testing.checking.rounding import Noise
 from xpgrad.testing.checking.subject import PULL, Disagreement, Lowering, Runner, Sampler, Subject
 from xpgrad.testing.checking.tolerance import MARGIN, Tolerance, fits_with_noise
@@ -93,7 +93,8 @@ class Order:
         self.wide_tolerance = self.tolerance._replace(epsilon=sampler.epsilon)
         self.can_widen = sampler.wide and sampler.epsilon < self.tolerance.epsilon
         directions = self._directions(apart)
-        aim = (self.wide_tolerance if directions.are_units else self.tolerance).relative / 20
+        self.is_small = self.inputs.size <= MANY_INPUTS
+        aim = (self.wide_tolerance if self.is_small else self.tolerance).relative / 20
         self.reference = Reference(
             sampler, point, self.outputs, directions, aim, self.tolerance.range ** (1 / 3)
         )
@@ -141,8 +142,8 @@ class Order:
             reference.expected(sweep, given),
         )
         compared = np.broadcast_to(reference.columns if sweep == PULL else reference.rows, found.shape)
-        if reference.rough.any():
-            compared = compared & np.isfinite(found)
+        # Beside an infinite slope, the 0 that leaves it out becomes NaN.
+        compared = compared & (np.isfinite(found) | ~reference.rough.any(axis=int(sweep == PULL)))
         if not compared.any():
             raise NoReference(
                 "the derivative is not finite, because f is not smooth at this point", rough=True
@@ -174,9 +175,7 @@ class Order:
         with_values = self.number == 1 and self.point is self.whole.point and not runner.wide
         trial = self._trial(runner, sweep, self.reference.probes(sweep), with_values=with_values)
         # Narrow floats hide small faults, so rules are also checked in float64 where that is cheap or needed.
-        is_cheap = (
-            self.reference.directions.are_units and runner.backend is self.whole.home and not runner.compiled
-        )
+        is_cheap = self.is_small and runner.backend is self.whole.home and not runner.compiled
         is_exact = type(runner.engine) is not FiniteDiffEngine
         wide = self._widened_trial(runner, sweep) if is_exact and (is_cheap or not trial.fits()) else None
         if not (trial if wide is None else wide).fits() and self.reference.sharpen():
@@ -332,7 +331,7 @@ class Comparison:
             if not reference.directions.are_units:
                 direction = probes.signed(np.random.default_rng(below.number), self.inputs.size)
             pair = (
-                below.outputs.arrays(reference.weights[-1], wide=True),
+                below.outputs.arrays(reference.lowering_weights(), wide=True),
                 self.inputs.arrays(direction, wide=True),
             )
             lowering = (*below.lowering, pair)

@@ -79,7 +79,7 @@ def random_directions(inputs: Layout, point: Host, gradient: Host, *, apart: boo
                 row[span] = signed(rng, span.stop - span.start) * speed
             if (widest := largest(point[span])) > 0:
                 rows[-1, span] *= np.clip(np.nan_to_num(np.abs(point[span]) / widest), 2.0**-60, 1)
-        rows[-1] = inputs.rounded(rows[-1])
+        rows[:] = list(map(inputs.rounded, rows))
         names = inputs.names[group[0]] if len(group) == 1 else f"{len(group)} arrays"
         labels += [f"({names}, in a random direction)"] * count
     return Directions(vectors.reshape(-1, inputs.size), labels, np.repeat(range(len(groups)), count), False)

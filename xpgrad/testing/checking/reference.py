@@ -10,10 +10,10 @@ from xpgrad.testing.checking.probes import LOSS_WEIGHT, Directions, balancing, s
 from xpgrad.testing.checking.rounding import Noise
 from xpgrad.testing.checking.slopes import Ladder, Slopes
 from xpgrad.testing.checking.subject import PULL, Sampler
-from xpgrad.testing.checking.vectors import Host, Layout, gaps, length
+from xpgrad.testing.checking.vectors import Host, Layout, gaps, largest, length
 
 # With more inputs than this, a step of the usual length crosses some kink in any network.
-_MANY_INPUTS = 1 << 14
+MANY_INPUTS = 1 << 14
 _SHORTENED = 2.0**-10
 # A result counts as no smaller than this many times its error, so that noise is not scaled up.
 _NOISE_FLOOR = 1e6
@@ -62,7 +62,7 @@ class Reference:
         return True
 
     def _measure(self) -> None:
-        shortened = _SHORTENED if self.point.size > _MANY_INPUTS and self.sampler.epsilon < 1e-10 else 1.0
+        shortened = _SHORTENED if self.point.size > MANY_INPUTS and self.sampler.epsilon < 1e-10 else 1.0
         found = [self._ladder.along(vector, shortened=shortened) for vector in self.directions.vectors]
         slope, error, self.rough, blur = Slopes(*map(np.stack, zip(*found)))
         self.is_singular = not np.isfinite(error).all()
@@ -89,6 +89,12 @@ class Reference:
             return LOSS_WEIGHT * self.columns[None]
         evened = balancing((self._sizes * np.abs(self.weights[-1])).max(axis=1), self._limit)
         return np.stack([signed(rng, self.columns.size) * self.columns * factor for factor in (1, evened)])
+
+    def lowering_weights(self) -> Host:
+        """For the next order. Whole arrays are evened out: a small slope says nothing of its own slope."""
+        clear = np.where(np.abs(self.slope) > 10 * self.error, self.slope, 0)
+        factors = balancing(np.array([largest(clear[:, span]) for span in self.outputs.spans]), self._limit)
+        return self.weights[0] * np.repeat(factors, [span.stop - span.start for span in self.outputs.spans])
 
     def probes(self, sweep: str) -> Host:
         return self.weights if sweep == PULL else self.mixtures

@@ -64,6 +64,15 @@ def _distinct(value: Value) -> Value:
     return np.array(value)[()]
 
 
+def _definition(params: Params) -> str:
+    """A custom function's own line, for when no line of users' calls it."""
+    try:
+        code = params["rules"].primal.__self__.owner.function.__code__
+    except (KeyError, AttributeError):
+        return ""
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+
 class _Recorder(Observer):
     def __init__(self, inputs: Sequence[Value]) -> None:
         super().__init__()
@@ -79,7 +88,17 @@ class _Recorder(Observer):
         moving = [id(arg) in self.moving for arg in args]
         if primitive.differentiable and any(moving):
             self.moving.update(id(out) for out in outputs if is_float(out))
-        self.steps.append(Step(primitive, list(args), params, outputs, moving, self.where(), self.called()))
+        self.steps.append(
+            Step(
+                primitive,
+                list(args),
+                params,
+                outputs,
+                moving,
+                self.where() or _definition(params),
+                self.called(),
+            )
+        )
         return outputs
 
     def op(self, primitive: Primitive, args: Sequence[Value], params: Params, run: Method) -> Any:
