@@ -113,3 +113,8 @@ def test_bad_seeds_are_refused(seed):
 def test_array_parameters_get_a_draw_for_each_element():
     assert_close(xg.random.Generator(0).normal(mean=np.zeros(3)), xg.random.Generator(0).normal(3), 0)
     assert_close(xg.random.Generator(0).uniform(high=np.ones(3)), xg.random.Generator(0).uniform(3), 0)
+
+
+def test_a_large_draw_is_the_same_stream():
+    whole, parts = xg.random.Generator(3).bits((7, 10_000)), xg.random.Generator(3)
+    assert np.array_equal(whole, [parts.bits(10_000) for _ in range(7)])

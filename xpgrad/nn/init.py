@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,9 +37,13 @@ __all__ = [
 
 # A draw needs several times its own size, so a large array is drawn in pieces of this many elements.
 _PIECE = 1 << 20
+_WORTH_COMPILING = 4 * _PIECE
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4, "sigmoid": 1, "linear": 1} | {
     f"{kind}{rank}d": 1 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
 }
+
+M = TypeVar("M")
+_skipping = ContextVar("xpgrad_skipping_draws", default=False)
 
 
 def _fill(tensor: Any, make: Callable[[Shape, DType], Any]) -> Any:
@@ -53,10 +59,24 @@ def _draw(tensor: Any, draw: Callable[[int, DType], Any]) -> Any:
             real, imaginary = xp.unstack(make((2, *shape), np.finfo(dtype).dtype))
             return real + imaginary * 1j
         size, working = math.prod(shape), np.promote_types(dtype, np.float32)
-        pieces = [draw(min(_PIECE, size - start), working) for start in range(0, max(size, 1), _PIECE)]
-        return xp.reshape(xp.concat(pieces), shape)
+        piece: Callable[[], Any] = functools.partial(draw, _PIECE, working)
+        if size >= _WORTH_COMPILING:
+            from xpgrad.compiler.jit import jit
 
-    return _fill(tensor, make)
+            piece = jit(piece)
+        pieces = [piece() for _ in range(size // _PIECE)]
+        return xp.reshape(xp.concat([*pieces, draw(size % _PIECE, working)]), shape)
+
+    return tensor if _skipping.get() else _fill(tensor, make)
+
+
+def skip_init(module_cls: Callable[..., M], *args: Any, **kwargs: Any) -> M:
+    """`module_cls(*args, **kwargs)` with zeros for what `nn.init` would draw, to load weights into."""
+    token = _skipping.set(True)
+    try:
+        return module_cls(*args, **kwargs)
+    finally:
+        _skipping.reset(token)
 
 
 def constant_(tensor: Any, val: float) -> Any:
@@ -163,4 +183,4 @@ def orthogonal_(tensor: Any, gain: float = 1.0) -> Any:
         q = q * (xp.sign(xp.linalg.diagonal(r)) * gain)
         return xp.reshape(q.mT if rows < columns else q, shape)
 
-    return _fill(tensor, make)
+    return tensor if _skipping.get() else _fill(tensor, make)

@@ -250,3 +250,11 @@ def test_other_functions_are_pytorchs():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(xg.XpgradError, match=message):
         call()
+
+
+def test_a_large_start_is_one_stream_and_can_be_skipped(monkeypatch):
+    monkeypatch.setattr(nn.init, "_PIECE", 64)
+    monkeypatch.setattr(nn.init, "_WORTH_COMPILING", 128)
+    assert not nn.utils.skip_init(nn.Linear, 4, 50).weight.value.any()
+    expected = xg.random.Generator(0).uniform((50, 4), low=-0.5, high=0.5, dtype="float32")
+    assert_close(nn.Linear(4, 50).weight.value, expected, 0)

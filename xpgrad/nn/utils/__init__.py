@@ -1,5 +1,6 @@
 """Helpers under PyTorch's names."""
 
+from xpgrad.nn.init import skip_init
 from xpgrad.nn.utils import rnn
 
-__all__ = ["rnn"]
+__all__ = ["rnn", "skip_init"]
