@@ -157,5 +157,7 @@ def simplify(graph: Graph, decompositions: Decompositions | None = None) -> Grap
     with StagingFrame(trace=rewriter):
         inputs = [rewriter.input(var) for var in graph.inputs]
         simplified, captured = rewriter.graph(inputs, rewriter.replay(graph, inputs))
+    # Its values point back at it, and a cycle would wait for the garbage collector.
+    rewriter.made.clear()
     assert not captured, "a rewrite made an array outside the graph"
     return _without_dead_code(simplified)
