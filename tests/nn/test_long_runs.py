@@ -102,4 +102,4 @@ def test_compiled_memory_is_flat_over_2000_steps_and_past_the_last_variant(monke
 
 def test_a_step_that_is_traced_again_and_again_leaves_nothing():
     step = training_step()
-    assert growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2, 2], [2] * 2) < 15
+    assert growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2] * 4, [2] * 4) < 15

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 
 @contextmanager
@@ -21,31 +21,41 @@ def _opened(path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 
 @contextmanager
-def _claimed(directory: str) -> Iterator[bool]:
+def _locked(directory: str, *, waiting: bool) -> Iterator[bool]:
     """Lock a directory, and say whether that worked. The system unlocks it when its process dies."""
-    if sys.platform == "win32":
-        yield False
-        return
-    import fcntl
+    with ExitStack() as stack:
+        is_ours = False
+        if sys.platform != "win32":
+            import fcntl
 
-    with _opened(directory) as descriptor:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
-        except OSError:
-            is_ours = False
+            with suppress(OSError):
+                descriptor = stack.enter_context(_opened(directory))
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waiting else fcntl.LOCK_NB))
+                is_ours = True
         yield is_ours
 
 
 def _sweep(parent: str, prefix: str) -> None:
-    """Remove what killed saves left. A live one locks its directory before it puts anything there."""
+    """Remove what killed saves left."""
     with suppress(OSError):
         for path in [os.path.join(parent, name) for name in os.listdir(parent) if name.startswith(prefix)]:
-            with suppress(OSError):
-                if os.listdir(path):
-                    with _claimed(path) as is_abandoned:
-                        if is_abandoned:
-                            shutil.rmtree(path)
+            with _locked(path, waiting=False) as is_abandoned:
+                if is_abandoned:
+                    shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _own_directory(parent: str, prefix: str) -> Iterator[str]:
+    while True:
+        directory = tempfile.mkdtemp(prefix=prefix, dir=parent)
+        with _locked(directory, waiting=True):
+            # Another save may have swept it away before it was locked.
+            if os.path.isdir(directory):
+                try:
+                    yield directory
+                finally:
+                    shutil.rmtree(directory, ignore_errors=True)
+                return
 
 
 @contextmanager
@@ -56,21 +66,17 @@ def replacing(path: str) -> Iterator[str]:
     # A checksum rather than the name, which may be as long as names can be.
     prefix = f".xpgrad-saving-{zlib.crc32(os.fsencode(name)):08x}-"
     _sweep(parent, prefix)
-    directory = tempfile.mkdtemp(prefix=prefix, dir=parent)
-    try:
-        with _claimed(directory):
-            draft = os.path.join(directory, "draft")
-            # Made here first, to learn the permissions that a new file gets.
-            with open(draft, "xb"):
-                mode = os.stat(path if os.path.exists(path) else draft).st_mode & 0o777
-            yield draft
-            with _opened(draft, os.O_RDWR) as descriptor:
-                with suppress(OSError):  # Some file systems have no permissions.
-                    os.chmod(draft, mode)
-                os.fsync(descriptor)
-            os.replace(draft, path)
-    finally:
-        shutil.rmtree(directory, ignore_errors=True)
+    with _own_directory(parent, prefix) as directory:
+        draft = os.path.join(directory, "draft")
+        # Made here first, to learn the permissions that a new file gets.
+        with open(draft, "xb"):
+            mode = os.stat(path if os.path.exists(path) else draft).st_mode & 0o777
+        yield draft
+        with _opened(draft, os.O_RDWR) as descriptor:
+            with suppress(OSError):  # Some file systems have no permissions.
+                os.chmod(draft, mode)
+            os.fsync(descriptor)
+        os.replace(draft, path)
     # Not every system can flush a directory.
     with suppress(OSError), _opened(parent) as descriptor:
         os.fsync(descriptor)
