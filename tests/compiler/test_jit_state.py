@@ -245,3 +245,17 @@ def test_new_values_in_a_sparse_matrix_of_a_module_are_seen():
     assert_close(f(module, np.ones(2)), [1, 1])
     module.matrix.data = module.matrix.data * 2
     assert_close(f(module, np.ones(2)), [2, 2])
+
+
+def test_a_guard_that_only_the_first_trace_has_does_not_make_every_call_trace():
+    calls, is_set_up = nn.Buffer(np.zeros(())), []
+
+    @compiled
+    def f(x):
+        if not is_set_up:
+            is_set_up.append(bool(calls.value == 0))
+        calls.value = calls.value + 1
+        return x * calls
+
+    assert [f(np.ones(())) for _ in range(5)] == [1, 2, 3, 4, 5]
+    assert f.stats.traces == 2

@@ -115,7 +115,8 @@ class Jitted(Wrapper):
         call, key = self._describe(args, kwargs)
         path: list[bytes] = []
         for variant in self._variants.get(key, ()):
-            if (not path or variant.path[: len(path)] == path) and (
+            # A trace that set something up may have had guards that a later one lacks.
+            if (not path or variant.path[: len(path)] == path[: len(variant.path)]) and (
                 inputs := variant.inputs(call)
             ) is not None:
                 try:
