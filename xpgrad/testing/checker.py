@@ -26,8 +26,9 @@ from xpgrad.errors import (
     MixedBackendsError,
     UnsupportedError,
 )
-from xpgrad.testing.checking.comparison import Comparison, NoReference, OnlyWhenNarrow, Unstable
+from xpgrad.testing.checking.comparison import Comparison
 from xpgrad.testing.checking.culprit import Search
+from xpgrad.testing.checking.order import NoReference, OnlyWhenNarrow, Unstable
 from xpgrad.testing.checking.subject import Disagreement, Runner, Subject
 from xpgrad.testing.interception import unobserved
 from xpgrad.testing.report import (
@@ -192,7 +193,9 @@ def _require_valid(f: Any, order: Any, modes: list[str], **tolerances: Any) -> N
     if not isinstance(order, numbers.Integral) or isinstance(order, bool) or order < 0:
         raise ArgumentValueError(f"order must be 1 or more, or 0 for values alone; not {order!r}.")
     for name, tolerance in tolerances.items():
-        if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < np.inf):
+        if tolerance is not None and not (
+            isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < np.inf
+        ):
             raise ArgumentValueError(f"{name} must be a finite number, 0 or more; not {tolerance!r}.")
     if unknown := [mode for mode in modes if mode not in MODES]:
         raise ArgumentValueError(f"A mode is 'eager' or 'compiled', not {unknown[0]!r}.")
@@ -240,11 +243,11 @@ def check_grads(
     outcomes = []
     with unobserved(), np.errstate(all="ignore"):
         subject.call(NUMPY)  # Arguments that cannot be differentiated are the caller's mistake.
-        judge, broken = None, None
+        judge: _Judge | None = None
         try:
             judge = _Judge(subject, int(order), rtol, atol)
         except Disagreement as found:
-            broken = FAILED, None, found.reason, None
+            broken: _Verdict = FAILED, None, found.reason, None
         except Exception as error:
             if raises:
                 raise
@@ -266,7 +269,7 @@ def check_grads(
                         verdict = NOT_RUN, None, "", None
                     else:
                         cell = Runner(subject, backend, engine, compiled=mode == COMPILED)
-                        verdict = judge.verdict(cell) if judge else broken  # type: ignore[assignment]
+                        verdict = judge.verdict(cell) if judge else broken
                     outcomes.append(Outcome(label, name, mode, *verdict, required=required))
     report = Report(tuple(outcomes), str(getattr(f, "__name__", type(f).__name__)))
     if raises and not report.passed:

@@ -17,7 +17,8 @@ from xpgrad.core.rules import Rearranging
 from xpgrad.core.values import spec_of
 from xpgrad.errors import MixedBackendsError, UnsupportedError
 from xpgrad.testing.checking import reproducer, transcript
-from xpgrad.testing.checking.comparison import Comparison, NoReference
+from xpgrad.testing.checking.comparison import Comparison
+from xpgrad.testing.checking.order import NoReference
 from xpgrad.testing.checking.subject import Disagreement, Lowering, Runner, Subject, lowered
 from xpgrad.testing.checking.transcript import Excerpt, Step, is_array_value, is_float
 from xpgrad.testing.checking.vectors import Host, on_host

@@ -40,7 +40,7 @@ def balancing(sizes: Host, limit: float) -> Host:
         return np.ones(sizes.shape)
     logs = np.log2(sizes, out=np.zeros(sizes.shape), where=known)
     middle, most = (logs[known].min() + logs[known].max()) / 2, np.floor(np.log2(limit))
-    return np.exp2(np.clip(np.round(np.where(known, middle - logs, 0)), -most, most))  # type: ignore[no-any-return]
+    return np.exp2(np.clip(np.round(np.where(known, middle - logs, 0)), -most, most))
 
 
 def unit_directions(inputs: Layout) -> Directions:

@@ -66,8 +66,8 @@ class Reference:
         found = [self._ladder.along(vector, shortened=shortened) for vector in self.directions.vectors]
         slope, error, self.rough, blur = Slopes(*map(np.stack, zip(*found)))
         self.is_singular = not np.isfinite(error).all()
-        self.rows = ~(self.rough.all(axis=0) if self.directions.are_units else self.rough.any(axis=0))
-        self.columns = ~self.rough[:, self.rows].any(axis=1) & self.rows.any()
+        self.rows: Host = ~(self.rough.all(axis=0) if self.directions.are_units else self.rough.any(axis=0))
+        self.columns: Host = ~self.rough[:, self.rows].any(axis=1) & self.rows.any()
         known = self.columns[:, None] & self.rows
         self.slope, self.error, self.blur = (np.where(known, part, 0) for part in (slope, error, blur))
         self._sizes = np.abs(self.slope) + _NOISE_FLOOR * self.error * (self.error > _UNDERFLOW)
@@ -94,7 +94,8 @@ class Reference:
         """For the next order. Whole arrays are evened out: a small slope says nothing of its own slope."""
         clear = np.where(np.abs(self.slope) > 10 * self.error, self.slope, 0)
         factors = balancing(np.array([largest(clear[:, span]) for span in self.outputs.spans]), self._limit)
-        return self.weights[0] * np.repeat(factors, [span.stop - span.start for span in self.outputs.spans])
+        sizes = [span.stop - span.start for span in self.outputs.spans]
+        return np.asarray(self.weights[0] * np.repeat(factors, sizes))
 
     def probes(self, sweep: str) -> Host:
         return self.weights if sweep == PULL else self.mixtures

@@ -22,7 +22,7 @@ _STEPS = {"sign", "floor", "ceil", "trunc", "round", "floor_divide"}
 _EXACT = {
     *_STEPS,
     *("where", "maximum", "minimum", "max", "min", "segment_max", "negative", "copysign"),
-    *("real", "imag", "conj", "fill", "iota", "nextafter"),
+    *("clip_below", "clip_above", "real", "imag", "conj", "fill", "iota", "nextafter"),
     *("stop_gradient", "differentiated_as", "unit_scale", "callback", "alert", "watch", "vanishing"),
 }
 # These are exact up to the rounding of their result. Others are as good as exact for nearby operands.

@@ -38,7 +38,7 @@ class _Rung(NamedTuple):
 
     def is_noise(self) -> Host:
         """Whether rounding explains all of the error."""
-        return np.isfinite(self.error) & (self.error <= 8 * self.rounding)  # type: ignore[no-any-return]
+        return np.isfinite(self.error) & (self.error <= 8 * self.rounding)
 
     def updated(self, take: Host, other: _Rung) -> _Rung:
         return _Rung(*(np.where(take, new, old) for old, new in zip(self, other)))
@@ -103,7 +103,7 @@ class Ladder:
         return Slopes(best.slope, best.error, rough, blur)
 
     def _is_settled(self, rung: _Rung) -> Host:
-        return rung.within(self.aim) | rung.is_noise()  # type: ignore[no-any-return]
+        return rung.within(self.aim) | rung.is_noise()
 
     def _finer(self, best: _Rung, new: _Rung, done: Host) -> tuple[_Rung, Host]:
         """The better of two estimates, and where there is no need for a third."""

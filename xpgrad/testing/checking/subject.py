@@ -55,7 +55,8 @@ class Subject:
 
     def call(self, backend: Backend) -> FlatCall:
         with use_backend(backend):
-            return FlatCall(self.f, *self.arguments(backend), self.argnums)
+            args, kwargs = self.arguments(backend)
+            return FlatCall(self.f, args, kwargs, self.argnums)
 
     def input_names(self, call: FlatCall) -> list[str]:
         paths = [path.partition(".") for path in call.parameters.paths()]
@@ -126,7 +127,8 @@ class Runner:
         return Runner(self.subject, self.backend, self.engine, compiled=self.compiled, wide=True)
 
     def _task(self, sweep: str, lowering: Lowering, arguments: Any, point: Any, vector: Any) -> Any:
-        call = FlatCall(self.subject.f, *arguments, self.subject.argnums)
+        args, kwargs = arguments
+        call = FlatCall(self.subject.f, args, kwargs, self.subject.argnums)
         f, derivatives = lowered(call, self.engine, lowering), []
         with call.frame(), np.errstate(all="ignore"):
             primals = call.primals = values_of(point)

@@ -65,8 +65,8 @@ class ValueCheck:
     def compare(self, result: Result) -> float:
         """The relative error. Raises `Disagreement`."""
         if result.names() != self.layout.names:
-            found, expected = map(trees.show, (result.structure, self.expected.structure))
-            raise Disagreement(f"the result has the structure {found}, not {expected}")
+            shown = map(trees.show, (result.structure, self.expected.structure))
+            raise Disagreement("the result has the structure " + ", not ".join(shown))
         gap, allowed = np.zeros(self.layout.size), np.zeros(self.layout.size)
         for leaf, own, name, span in zip(
             result.leaves, self.expected.leaves, self.layout.names, self.layout.spans
