@@ -45,6 +45,7 @@ TESTED_ELSEWHERE = {
     "callback": "tests/core/test_callback.py",
     "custom_call": "tests/core/test_custom.py",
     "convolution": "tests/numpy",
+    **dict.fromkeys(["conv", "conv_transpose", "conv_kernel"], "tests/nn/layers"),
     **dict.fromkeys(["norm_root", "watch"], "tests/core/linalg"),
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
     **dict.fromkeys(["sparse_factorise", "sparse_solve"], "tests/sparse"),

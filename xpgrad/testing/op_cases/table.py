@@ -6,7 +6,7 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,8 @@ Built = tuple[Any, ...]
 Domain = tuple[float, float]
 
 
-class _PlainCall(NamedTuple):
+@dataclass(frozen=True)
+class _PlainCall:
     path: list[str]
     args: tuple[Any, ...]
     options: dict[str, Any]

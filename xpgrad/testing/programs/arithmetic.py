@@ -44,7 +44,7 @@ _SMOOTH = [
     *["(2 + xp.sin(X)) ** 1.5", "0.5 - X * 1.25", "xp.square(X)", "xp.cosh(X / 2)", "X * 0"],
 ]
 # With the places of their kinks.
-_KINKED = {
+_KINKED: dict[str, list[float]] = {
     "xp.abs(X)": [0],
     "xp.maximum(X, 0.25)": [0.25],
     "xp.clip(X, -1, 0.5)": [-1, 0.5],
@@ -73,7 +73,7 @@ def unary(w: Writer, x: Variable) -> Variable:
     x, is_small = _small(w, x)
     options = _EXACT[x.dtype.kind] if not w.smooth else _SMOOTH if w.below(5) else list(_KINKED)
     form = w.one_of(options)
-    kinks = _KINKED.get(form, ()) if w.smooth else ()
+    kinks = _KINKED.get(form, []) if w.smooth else []
     return w.let(form.replace("X", x.name), is_small, *[f"apart({x}, {kink})" for kink in kinks])
 
 

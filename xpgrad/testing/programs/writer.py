@@ -119,7 +119,7 @@ class Writer:
     def let(self, expression: str, *needs: str, view_of: Variable | None = None) -> Variable:
         name = self.draft.new_name()
         self.run([stating(f"{name} = {expression}", *needs)], [name])
-        return self.note(name, view_of and view_of.owner)
+        return self.note(name, None if view_of is None else view_of.owner)
 
     def may_write(self, x: Variable) -> bool:
         return bool(x.shape) and x.owner in self.writable and self.worlds[0][x.name].flags.writeable
