@@ -106,7 +106,13 @@ def _matrix(options: Namespace, selection: Selection) -> Matrix:
         for name in set(dtypes) - set(map(str, NUMPY.dtypes)):
             raise ArgumentValueError(f"Unknown dtype {name!r}. Use names such as float32 and complex128.")
         facts = {"dtypes": ", ".join(dtypes)} if dtypes else {}
-        return _run("xpgrad", partial(sources.own_ops, dtypes), selection, options, facts)
+        return _run(
+            "xpgrad",
+            partial(sources.own_ops, dtypes, in_full=bool(selection.patterns)),
+            selection,
+            options,
+            facts,
+        )
     if dtypes:
         raise ArgumentValueError("--dtypes applies only to xpgrad's own ops.")
     if not any(map(_is_module, options.sources)):

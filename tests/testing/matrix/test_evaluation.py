@@ -68,6 +68,11 @@ def test_one_bad_call_fails_its_row_and_is_named():
     assert cell.status == "failed" and cell.reason.endswith("[1 of 2 calls, such as call 2]")
 
 
+def test_a_reference_that_is_all_noise_gives_no_pass():
+    cell = cells(Case(lambda x: x + 7e16, np.array([1e-191])))[1]
+    assert cell.status == "not run" or cell.error < 1e-6
+
+
 def test_a_dtype_that_the_device_lacks():
     double, single = Case(xp.sin, X), Case(xp.sin, X.astype("float32"))
     assert cells(double, backend="strict:no_float64")[0][::2] == ("unsupported", "the device has no float64")

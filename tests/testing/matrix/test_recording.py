@@ -143,7 +143,7 @@ def test_arrays_and_namespaces_move_from_closures_and_objects(lib, rows):
     found = rows()
     assert [statuses(found[name]) for name in ("apply", "Scaler.scale", "Scaler.fit")] == [["passed"] * 3] * 3
     (case,) = found["apply"]
-    np.testing.assert_allclose(case._f(*case._args)[0], np.sin(X) * captured)
+    np.testing.assert_allclose(case._f(*case._args), np.sin(X) * captured)
 
 
 @pytest.mark.parametrize("namespace", [np, compat, strict])
@@ -157,7 +157,7 @@ def test_creation_follows_the_backend(lib, rows):
     (case,) = cases = rows()["ramp"]
     assert statuses(cases) == ["passed", "passed", "not run"]
     with xg.use_backend("strict:device1") as backend:
-        (made,) = case._f()
+        made = case._f()
     assert xg.backend_of(made) is backend and made.dtype == strict.float32
 
 

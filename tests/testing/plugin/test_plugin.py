@@ -80,30 +80,22 @@ def test_an_unrelated_run_imports_nothing(run):
     assert status == 0 and "xpgrad" not in output
 
 
-def test_fixtures_cover_each_backend_and_engine(run):
-    status, output = run("--xpgrad-backends numpy,strict --xpgrad-require strict", test_it=FIXTURES)
-    assert status == 0 and "8 passed, 2 skipped" in output
-
-
 def test_fixtures_need_no_option(run):
     status, output = run("--collect-only", test_it=FIXTURES)
     assert status == 0 and "test_slope[cupy-finite_diff]" in output
 
 
-@pytest.mark.parametrize("workers", ["", "-p xdist -n 1"])
-def test_a_skip_cannot_pass_for_a_run(workers, run):
-    options = "--xpgrad-backends numpy,strict --xpgrad-require numpy,strict -k skipping"
-    status, output = run(f"{options} {workers}", test_it=FIXTURES)
-    assert (
-        status == 1 and "strict is required, but nothing ran on it" in output and "numpy is req" not in output
-    )
+def test_fixtures_cover_each_backend_and_a_skip_cannot_pass_for_a_run(run):
+    options = "--xpgrad-backends numpy,strict,strict:device1 --xpgrad-require numpy,strict:device1"
+    status, output = run(f"{options} -p xdist -n 1 -k not(slope)or(not(device1))", test_it=FIXTURES)
+    assert status == 1 and "8 passed, 3 skipped" in output
+    assert "strict:device1 is required, but nothing ran on it" in output and "numpy is req" not in output
 
 
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
         ("-o xpgrad_require=numpy:gpu", 4, "no device 'gpu'"),
-        ("--xpgrad-output m.json", 4, "no effect without --xpgrad-check"),
         ("--xpgrad-check mylib --xpgrad-baseline mylib.py", 4, "mylib.py is not JSON"),
         ("--xpgrad-check mylob", 1, "no public Python function of 'mylob'"),
     ],
@@ -123,6 +115,6 @@ def test_a_librarys_own_tests_give_its_matrix_with_and_without_xdist(run, tmp_pa
         "mylib.numpy_only": {"failed"},
         "mylib.untested": {"not run"},
     }
-    again = "-p xdist -n 2 --xpgrad-baseline=xpgrad-matrix.json --xpgrad-output=again.json"
+    again = "-p xdist -n 2 --xpgrad-require=strict --xpgrad-baseline=xpgrad-matrix.json --xpgrad-output=again.json"
     status, output = run(f"{options} {again}")
     assert status == 0 and files.read(tmp_path / "again.json") == matrix

@@ -198,7 +198,7 @@ def _describe(value: Any) -> str:
         return f"{str(value.dtype).rpartition('.')[2]}{list(value.shape)}"
     if type(value) in (tuple, list):
         parts = ", ".join([*map(_describe, value[:4]), *["..."][: len(value) > 4]])
-        return f"({parts})" if type(value) is tuple else f"[{parts}]"
+        return f"({parts}{',' * (len(value) == 1)})" if type(value) is tuple else f"[{parts}]"
     if value is None or isinstance(value, (int, float, complex, str, slice, np.integer)):
         return repr(value)[:40]
     return value.value if isinstance(value, _Hole) else _dtype_name(value) or f"<{type(value).__name__}>"
@@ -263,10 +263,12 @@ class _HoleFiller(pickle.Unpickler):
         return namespace if kind == "namespace" else getattr(namespace, detail)
 
 
-def _replay(call: StoredCall, *inputs: Any) -> list[Any]:
+def _replay(call: StoredCall, *inputs: Any) -> Any:
     args, kwargs = _HoleFiller(call.template, inputs).load()
     result = pkgutil.resolve_name(call.function)(*args, **kwargs)
-    return list(filter(is_array, inputs)) if call.in_place else numbers_in(result)
+    if call.in_place:
+        return list(filter(is_array, inputs))
+    return result if is_array(result) else numbers_in(result)
 
 
 class Replay(Case):
@@ -278,7 +280,7 @@ class Replay(Case):
         """A call that leans on its test's set-up, or on chance, says nothing about backends."""
         try:
             with use_backend(NUMPY):
-                first, second = (to(self._f(*to(self._args, NUMPY)), NUMPY) for _ in range(2))
+                first, second = (numbers_in(to(self._f(*to(self._args, NUMPY)), NUMPY)) for _ in range(2))
         except Exception as error:
             reason = f"it raises outside its test ({type(error).__name__}: {error})"
             return reason if self._call.from_numpy else ""

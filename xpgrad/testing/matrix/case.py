@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from xpgrad.backends.base import Backend
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
+from xpgrad.testing.matrix.results import Column
 
 
 class Case:
@@ -41,6 +43,10 @@ class Case:
     def _values(self, *args: Any, **kwargs: Any) -> Any:
         """The function whose values are compared."""
         return self._f(*args, **kwargs)
+
+    def _omits(self, backend: Backend, column: Column) -> str:
+        """Why one cell is left out, if it is."""
+        return ""
 
     def _obstacle(self) -> str:
         """Why checking this call would say nothing, if there is a reason."""

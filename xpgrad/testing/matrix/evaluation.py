@@ -22,6 +22,8 @@ from xpgrad.testing.matrix.results import Cell, Column, Row, worst
 from xpgrad.testing.report import FAILED, MODES, NOT_RUN, PASSED, UNSUPPORTED, VALUES, Outcome
 
 NO_DERIVATIVE = Cell(NOT_RUN, reason="nothing to differentiate")
+# A pass with a caveat and an error this large says only that the reference is noise.
+_VACUOUS_ERROR = 0.1
 # Against a case's own reference, by the size in bytes of the narrowest float involved.
 _TOLERANCE = {8: 1e-9, 4: 1e-4, 2: 2e-2}
 
@@ -50,6 +52,8 @@ def _raised(error: Exception) -> Cell:
 
 def _cell(outcome: Outcome) -> Cell:
     if outcome.status == PASSED:
+        if outcome.reason and (outcome.error or 0) > _VACUOUS_ERROR:
+            return Cell(NOT_RUN, reason=outcome.reason)
         only_values = outcome.engine != VALUES and outcome.reason.startswith("values only")
         return NO_DERIVATIVE if only_values else Cell(PASSED, outcome.error, outcome.reason)
     culprit, reason = outcome.culprit, outcome.reason
@@ -118,13 +122,14 @@ def _against_reference(case: Case, backend: Backend) -> Cell:
 def _check_call(case: Case, backend: Backend, columns: Sequence[Column], order: int) -> Row:
     if obstacle := case._obstacle():
         return dict.fromkeys(columns, Cell(NOT_RUN, reason=obstacle))
-    values = [column for column in columns if column.engine == VALUES]
-    row = _check(case, backend, values, 0, ()) if values else {}
+    row = {column: Cell(NOT_RUN, reason=why) for column in columns if (why := case._omits(backend, column))}
+    values = [column for column in columns if column.engine == VALUES and column not in row]
+    row |= _check(case, backend, values, 0, ()) if values else {}
     if case._reference is not None and any(cell.status == PASSED for cell in row.values()):
         verdict = _against_reference(case, backend)
         for column in [column for column, cell in row.items() if cell.status == PASSED]:
             row[column] = worst([row[column], verdict]) if verdict.status == PASSED else verdict
-    if derivatives := [column for column in columns if column.engine != VALUES]:
+    if derivatives := [column for column in columns if column.engine != VALUES and column not in row]:
         order, argnums = order if case._order is None else case._order, case._argnums
         if argnums is None:
             argnums = [number for number, argument in enumerate(case._args) if _is_differentiable(argument)]

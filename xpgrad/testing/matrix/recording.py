@@ -21,6 +21,7 @@ from xpgrad.testing.matrix.watching import Watcher
 # A property test makes thousands of calls that differ only in their numbers.
 _MOST_CALLS_IN_A_TEST = 20
 _MOST_FORMS = 256
+_LARGEST_PLAIN_NUMBER = 1e6
 
 
 class _Candidate(NamedTuple):
@@ -40,11 +41,12 @@ def _candidate(call: StoredCall, hosts: Sequence[Any]) -> tuple[str, _Candidate]
     arrays = [host for host in hosts if isinstance(host, np.ndarray)]
     floats = [array for array in arrays if array.dtype.kind in "fc"]
     form = _digest(call.template, repr([(array.dtype, array.ndim) for array in arrays]).encode())
-    # Finite differences need finite numbers, away from the zeros and ties where kinks lie.
+    # Finite differences need moderate numbers, away from the zeros and ties where kinks lie.
     rank = (
         not floats,
         any(not array.size for array in arrays),
         not all(np.isfinite(array).all() for array in floats),
+        any(float(np.abs(array).max(initial=0)) > _LARGEST_PLAIN_NUMBER for array in floats),
         any(np.count_nonzero(np.unique(array)) < array.size for array in floats),
         -min(sum(array.size for array in arrays), 4),
         _digest(call.template, *(array.tobytes() for array in arrays)),

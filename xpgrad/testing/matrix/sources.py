@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections.abc import Mapping
@@ -12,24 +13,35 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from xpgrad.backends.base import Backend
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 from xpgrad.testing.matrix.case import Case, Cases
+from xpgrad.testing.matrix.results import Column
+from xpgrad.testing.report import EAGER, VALUES
 
 _CASE_FORMS = "a tuple (f, *args), an xpgrad.testing.Case, or a list of those"
+# The incomplete gamma and beta functions, and what is built on them: thousands of ops for each value.
+_LONG_SERIES = re.compile(r"special\.(gammainc|betainc|(ch|f|g|p|st)dtr)")
 
 
 class _OpCase(Case):
-    def __init__(self, op: Any, dtype: str) -> None:
+    def __init__(self, op: Any, dtype: str, in_full: bool) -> None:
         example = op.example(dtype)
         argnums = example.argnums if op.differentiable else ()
         super().__init__(example.inexact, *example.arrays, argnums=argnums, reference=example.reference)
-        self._example = example
+        self._example, self._in_full = example, in_full
+
+    def _omits(self, backend: Backend, column: Column) -> str:
+        is_slow = backend.name == "dpnp" and _LONG_SERIES.match(self._example.name)
+        if is_slow and not self._in_full and column not in ((VALUES, EAGER), ("tape", EAGER)):
+            return "it takes minutes on dpnp; name it with --cases to run it"
+        return ""
 
     def _values(self, *args: Any, **kwargs: Any) -> Any:
         return self._example.value(*args)
 
 
-def own_ops(dtypes: tuple[str, ...] = ()) -> Cases:
+def own_ops(dtypes: tuple[str, ...] = (), *, in_full: bool = False) -> Cases:
     """Each op's fixed example, in those of `dtypes` that it takes, or else in its main dtype."""
     from xpgrad.testing.op_cases import CASES
 
@@ -37,7 +49,7 @@ def own_ops(dtypes: tuple[str, ...] = ()) -> Cases:
     for name in sorted(CASES, key=lambda name: ("." in name, name)):
         chosen = [dtype for dtype in dtypes if dtype in CASES[name].dtypes] or CASES[name].dtypes[:1]
         for dtype in chosen:
-            cases.setdefault(name, []).append(case := _OpCase(CASES[name], dtype))
+            cases.setdefault(name, []).append(case := _OpCase(CASES[name], dtype, in_full))
             case._label = dtype if len(chosen) > 1 else ""
     return cases
 
