@@ -15,7 +15,7 @@ import xpgrad as xg
 from tests.ad import problems
 from tests.ad.problems import ENGINES, Problem, for_calls
 from tests.ad.standard_names import FFT, LINALG, MAIN, STANDARD, lookup
-from xpgrad import ad, core, xp
+from xpgrad import ad, core, jacobians, xp
 from xpgrad.core.primitive import PRIMITIVES
 from xpgrad.errors import UnsupportedError
 from xpgrad.testing.op_cases import CASES
@@ -45,6 +45,7 @@ TESTED_ELSEWHERE = {
     "callback": "tests/core/test_callback.py",
     "custom_call": "tests/core/test_custom.py",
     "convolution": "tests/numpy",
+    "unless": "tests/jacobians",
     **dict.fromkeys(["conv", "conv_transpose", "conv_kernel"], "tests/nn/layers"),
     **dict.fromkeys(["norm_root", "watch"], "tests/core/linalg"),
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
@@ -205,7 +206,7 @@ def test_every_public_function_has_a_case():
 
 def test_every_primitive_is_reached_by_a_case(monkeypatch):
     reached = set()
-    for package in (core, ad):
+    for package in (core, ad, jacobians):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
 

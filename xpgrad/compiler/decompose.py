@@ -66,5 +66,7 @@ FOR_KERNELS: Decompositions = {
     ops.sech_squared: _sech_squared,
     **{op: op.in_steps for op in (dispersion.variance, dispersion.standard_deviation)},
     ops.norm_root: ops.sqrt,
+    ops.clip_below: ops.maximum,
+    ops.clip_above: ops.minimum,
     ops.square: lambda x: ops.multiply(x, x),
 }

@@ -11,6 +11,7 @@ from xpgrad import xp
 from xpgrad.core import primitives as ops
 from xpgrad.core.operands import box, unbox
 from xpgrad.errors import UnsupportedError
+from xpgrad.nn import functional as F
 from xpgrad.testing.op_cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::xpgrad.DegenerateSpectrumWarning")
@@ -114,3 +115,25 @@ def test_single_elements_are_read_written_and_added_to():
         return box(ops.put(added, ops.slice_axis(part, 0, range(2)), columns[:2], rows[:2]))
 
     assert_close(xg.jvp(f, (A,), (E,), engine="torch")[1], numeric_jvp(f, [A], [E])[0], rtol=1e-7)
+
+
+CONVOLUTIONS = {
+    "1-d": (lambda x, w: F.conv1d(x, w, padding=3), (2, 2, 4), (3, 2, 2)),
+    "2-d": (lambda x, w: F.conv2d(x, w, None, (2, 1), (1, 0), (1, 2), 2), (2, 4, 6, 5), (6, 2, 3, 2)),
+    "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1, (1, 0), 2), (2, 4, 3, 2), (4, 3, 2, 3)),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions_and_their_derivatives(name):
+    convolve, *shapes = CONVOLUTIONS[name]
+    random = np.random.default_rng(0)
+    point, direction = ([random.normal(size=shape) for shape in shapes] for _ in range(2))
+
+    def loss(x, w):
+        return xp.sum(xp.sin(convolve(x, w)))
+
+    expected = xg.hvp(loss, point, direction, engine=("finite_diff", "tape"))
+    for engine in "torch", ("torch", "tape"):
+        for found, wanted in zip(xg.hvp(loss, point, direction, engine=engine), expected):
+            assert_close(found, wanted, rtol=1e-6, atol=1e-6)

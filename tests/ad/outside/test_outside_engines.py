@@ -102,6 +102,9 @@ def test_kinks_are_the_librarys_own():
     for engine, of_abs, of_norm in (("torch", 0.0, 0.0), ("jax", 1.0, math.nan)):
         assert_close(xg.grad(lambda x: xp.sum(xp.abs(x)), engine=engine)(zeros), np.full(3, of_abs))
         assert_close(xg.grad(xp.linalg.vector_norm, engine=engine)(zeros), np.full(3, of_norm))
+    for engine, at_bound in ("torch", 1.0), ("jax", 0.5), ("tape", 0.5):
+        clipped = xg.grad(lambda x: xp.sum(xp.clip(x, 0, 2)), engine=engine)
+        assert_close(clipped(np.arange(3.0)), [at_bound, 1, at_bound])
     with np.errstate(invalid="ignore"):
         found = xg.grad(lambda x: xp.sum(xp.where(x > 0, xp.sqrt(x), 0)), engine="torch")(X)
     assert np.isnan(found).tolist() == [False, True, False]

@@ -1,6 +1,7 @@
 """The ops whose `impl` is not the way to differentiate them. Any other op runs its `impl` on the mirror.
 
-Here the library has the op itself, with its own behaviour at kinks; or the `impl` needs NumPy or SciPy.
+Here the library has the op itself, with its own behaviour at kinks; or the `impl` needs NumPy, SciPy or
+views.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.ad.outside import convolutions
 from xpgrad.ad.outside.mirror import Mirror
 from xpgrad.core import primitives as ops
 from xpgrad.core.primitive import Primitive
@@ -95,6 +97,11 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "length": lambda backend, x, *, axes: backend.xp.linalg.vector_norm(x, axis=axes, keepdims=True),
     "special.gap": lambda backend, x, peak: x - peak,
     "put_add": _put_add,
+    "clip_below": lambda backend, x, bound: backend.xp.clip(x + backend.xp.zeros_like(bound), bound, None),
+    "clip_above": lambda backend, x, bound: backend.xp.clip(x + backend.xp.zeros_like(bound), None, bound),
+    "conv": convolutions.features,
+    "conv_transpose": convolutions.image,
+    "conv_kernel": convolutions.kernel,
     # Libraries read one triangle, but differentiate as if they had read both.
     "cholesky": lambda backend, x: [backend.xp.linalg.cholesky(hermitian_from_lower(x))],
     "expm": _exponential,

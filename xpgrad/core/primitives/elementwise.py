@@ -187,6 +187,15 @@ minimum = Binary(
 )
 
 
+def _renamed(name: str, op: Binary) -> Binary:
+    rules = [partial and partial.rule for partial in op.partials]
+    return Binary(name, *rules, impl=op.impl, on_numpy=op.on_numpy)
+
+
+# Another library's engine gives these the kinks of its `clip`, which may differ from those of its `maximum`.
+clip_below, clip_above = _renamed("clip_below", maximum), _renamed("clip_above", minimum)
+
+
 def direction(x: Value) -> Value:
     """`x / |x|`, and 0 at 0. A complex one turns smoothly, so it cannot be the step function `sign`."""
     if not _is_complex(x):

@@ -246,6 +246,10 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     return box_new(result, contiguous=aliasing.results_are_contiguous())
 
 
+_CLIP_BELOW = Operation("clip", ops.clip_below, ORDERED, ops.logical_or)
+_CLIP_ABOVE = Operation("clip", ops.clip_above, ORDERED, ops.logical_and)
+
+
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     """`x` held between two bounds. An element equal to a bound shares the derivative with it.
 
@@ -254,9 +258,9 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     if type(x) in PYTHON_SCALARS or is_weak(x):
         x = Handle(promote(x, *[bound for bound in (min, max) if bound is not None])[0][0])
     result, dtype = x, as_dtype(x.dtype if hasattr(x, "dtype") else unbox(x).dtype)
-    for bound, limit, side in ((min, maximum, -1), (max, minimum, 1)):
+    for bound, limit, side in ((min, _CLIP_BELOW, -1), (max, _CLIP_ABOVE, 1)):
         if bound is not None and not (integers.is_beyond(bound, result) and bound * side > 0):
-            result = limit(result, integers.nearest_in(bound, dtype))
+            result = box(limit.compute(result, integers.nearest_in(bound, dtype)))
     if result is x:
         return box(unshared(unbox(x)))
     return box(cast(result, dtype)) if dtype.kind == "f" and dtype_of(result) != dtype else result
