@@ -219,3 +219,17 @@ def test_a_value_from_next_to_the_point_cannot_be_used_afterwards():
     for nearby in kept[1:]:
         with pytest.raises(RuntimeError, match="has ended"):
             float(nearby)
+
+
+def test_an_engine_may_take_complex_steps():
+    class ComplexStep:
+        name = "complex_step"
+
+        def jvp(self, f, primals, tangents):
+            outputs = f(*[x + 1e-30j * t for x, t in zip(primals, tangents)])
+            return tuple(map(xp.real, outputs)), tuple(xp.imag(y) * 1e30 for y in outputs)
+
+    x = np.array([0.5, 2.0])
+    assert_close(xg.grad(lambda x: xp.sum(xp.sin(x)), engine=ComplexStep())(x), np.cos(x))
+    with pytest.raises(TypeError, match="real floating-point loss"):
+        xg.grad(lambda x: xp.sum(1j * x), engine=ComplexStep())(x)

@@ -109,7 +109,13 @@ class FlatCall:
                 self.primals[number] = snapshot(self.primals[number], frame)
 
     def __call__(self, *arrays: Any, boxing: Callable[..., Arguments] = Arguments) -> Arrays:
-        values = values_of(arrays)
+        values, check = values_of(arrays), self.check
+        if check is not None and any(
+            dtype_of(x).kind != dtype_of(y).kind for x, y in zip(values, self.primals)
+        ):
+            # An engine that takes complex steps makes a real loss complex, so that is checked at the point.
+            self.ensure_evaluated()
+            check = None
         with Frame() as frame:
             arguments = boxing(frame, borrow=self.borrow)
             entries = []
@@ -123,8 +129,8 @@ class FlatCall:
             if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
                 raise StructureError("With has_aux=True the function must return a pair (loss, aux).")
             result, aux = result if self.has_aux else (result, None)
-            if self.check is not None:
-                self.check(result)
+            if check is not None:
+                check(result)
             leaves, structure = trees.flatten(result)
             outputs = list(map(array_value, leaves))
             if self.writes is None and all(map(self._is_at, values, self.primals)):
