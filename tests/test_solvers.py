@@ -104,7 +104,7 @@ def test_results_share_no_memory_with_what_was_given():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Objective(xp.sum, np.arange(2)), "floating-point"),
+        (lambda: Objective(xp.sum, np.ones(2, bool)), "floating-point"),
         (lambda: Objective(xp.sum, {}), "nothing to solve"),
         (lambda: Objective(xp.sum, np.ones(2), sparsity="yes"), "auto"),
         (lambda: Objective(xp.sin, np.ones(2)).fun(np.ones(2)), "scalar"),
@@ -119,3 +119,8 @@ def test_results_share_no_memory_with_what_was_given():
 def test_mistakes_are_named(attempt, message):
     with pytest.raises(xg.XpgradError, match=message):
         attempt()
+
+
+def test_a_start_may_be_whole_numbers():
+    problem = Objective(lambda p: p[0] ** 2 + xp.sum(p[1] ** 3), [1, np.arange(2)], jit=False)
+    assert_close(problem.jac(problem.x0 + 0.5), [3, 0.75, 6.75])

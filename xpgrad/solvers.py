@@ -44,6 +44,18 @@ def _for_scipy(result: Any) -> Any:
     return result.astype(np.float64, copy=False)
 
 
+def _as_floats(start: Any) -> Any:
+    """As in SciPy, a start may be written in whole numbers."""
+
+    def converted(leaf: Any) -> Any:
+        if isinstance(leaf, (np.ndarray, np.integer)) and leaf.dtype.kind in "iu":
+            return leaf.astype(np.float64)
+        return float(leaf) if type(leaf) is int else leaf
+
+    leaves, structure = trees.flatten(start)
+    return structure.unflatten(map(converted, leaves))
+
+
 class _Adapter:
     """The vector has the tree's arrays end to end. A complex one has its real parts, then the others."""
 
@@ -56,6 +68,7 @@ class _Adapter:
         engine: EnginePair = None,
         jit: bool = True,
     ) -> None:
+        start = _as_floats(start)
         call = FlatCall(f, (start,), {}, [0])
         self._f, self._start, self._structure = f, start, call.parameters.structure
         self._arrays = [(tuple(x.shape), dtype_of(x)) for x in call.primals]
