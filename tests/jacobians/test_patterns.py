@@ -9,6 +9,7 @@ import scipy.sparse
 import xpgrad as xg
 from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled
 from xpgrad import nn, xp
+from xpgrad.jacobians.sparsity import recording
 from xpgrad.nn import functional as F
 from xpgrad.testing.op_cases import CASES
 
@@ -246,6 +247,24 @@ def test_the_steps_of_a_large_stencil_loop_are_part_of_the_path(wrap):
         found = jacobian(np.ones(size), np.array(len(weights) - 1.5))
         assert found.nnz == size * len(weights)
         assert_close(found[[9]].data, weights)
+    hessian = wrap(xg.hessian(lambda u, end: xp.sum(advected(u, end) ** 2) / 2, sparsity="auto"))
+    assert_close(hessian(np.ones(size), np.array(1.5))[[9]].data, [1, 4, 6, 4, 1])
+
+
+def test_steps_that_depend_on_the_direction_are_not_part_of_the_path(monkeypatch):
+    def solved(b):
+        """The x with x = b + (roll(x) - x) / 4. For a constant `b` its first step is the last."""
+
+        def step(state):
+            return (new := b + (xp.roll(state[0], 1) - state[0]) / 4), new - state[0]
+
+        return xg.while_loop(lambda s: xp.max(abs(s[1])) > 1e-13, step, (b, xp.ones_like(b)))[0]
+
+    monkeypatch.setattr(recording, "_MOST_FILLED", 0)
+    solve = xg.custom_jvp(solved)
+    solve.defjvp(lambda p, t: (solve(*p), solved(*t)))
+    found = xg.jacobian(solve, sparsity="auto", engine="forward")(np.ones(50))
+    assert_close(found[[9]].toarray()[0, :10], 0.8 * 0.2 ** np.arange(9.0, -1, -1), atol=1e-12)
 
 
 def test_the_steps_of_a_large_elementwise_loop_are_not():

@@ -26,11 +26,11 @@ _KEPT_STATES = 32
 def _batch_most(args: Sequence[Value], batched: Sequence[bool], size: int) -> Any:
     (counts,) = args
     some = ops.concat(counts, ops.zeros((1,), dtype_of(counts), placement(counts)), axis=0)
-    return _most(ops.reshaped(ops.reduce_max(some, axes=(0,)), ())), [False]
+    return most(ops.reshaped(ops.reduce_max(some, axes=(0,)), ())), [False]
 
 
 # The largest of a count over the examples of every `vmap` around it.
-_most: Primitive = Primitive(
+most: Primitive = Primitive(
     "most",
     impl=lambda backend, count: [count],
     shape=lambda count: [spec_of(count)],
@@ -58,7 +58,7 @@ def counted(loop: Loop, args: Sequence[Value]) -> tuple[list[Value], Loop, Value
         with StagingFrame() as frame:
             inputs = list(map(frame.trace.input, body.inputs))
             body, _ = frame.trace.graph(inputs, loop._replace(length=1).run(inputs))
-        (count,) = _most(count)
+        (count,) = most(count)
     return outputs, loop._replace(body=body, stops=False), count
 
 

@@ -40,3 +40,8 @@ def labels_of(operand: Any, like: Any) -> Ints:
 
 def union_of(sets: Sets, parts: Sequence[Any]) -> Ints:
     return functools.reduce(sets.union, filter(has_labels, parts))
+
+
+def union_of_all(sets: Sets, parts: Sequence[Any]) -> Ints:
+    """One label, for every element of every part."""
+    return sets.along(np.concatenate([part.ravel() for part in filter(has_labels, parts)]), [0]).reshape(())

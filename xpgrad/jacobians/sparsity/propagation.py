@@ -14,10 +14,13 @@ from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import Loop, scan
 from xpgrad.core.values import is_inexact
 from xpgrad.jacobians.sparsity.constants import Known, known_result
-from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of
+from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of, union_of_all
 from xpgrad.jacobians.sparsity.recording import Program
 from xpgrad.jacobians.sparsity.rules import rule_for
 from xpgrad.jacobians.sparsity.sets import Ints
+
+# A loop whose sets have grown for so many passes is taken to link everything, which is quick to say.
+_MOST_SURPLUS = 32
 
 
 def _literal(atom: Atom) -> Known | None:
@@ -47,8 +50,6 @@ def _through_node(sets: Context, node: Node, operands: Sequence[Any]) -> list[An
         return [known_result(node, operands)] * len(node.outputs)
     if node.primitive is scan:
         loop = Loop(**node.params)
-        if loop.length is None:
-            operands = _after_known_passes(sets, loop, operands)
         return (_any_passes if loop.stops else _every_step)(sets, loop, operands)
     labels = rule_for(node)(sets, node, operands) if any(0 not in x.shape for x in node.outputs) else None
     return [_fitted(labels, var) for var in node.outputs]
@@ -113,14 +114,16 @@ def _flag(sets: Context, carry: Sequence[Any]) -> bool | None:
     return bool(found) if type(found) is np.ndarray else None
 
 
-def _after_known_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]:
-    """The operands of what is left of a loop, after the passes that a counter says it takes."""
-    invariants, carry, count = loop.split(operands)
-    while _flag(sets, carry):
-        before, carry = carry, _through_graph(sets, loop.body, [*invariants, *carry])
+def _known_passes(
+    sets: Context, loop: Loop, invariants: list[Any], carry: list[Any]
+) -> tuple[list[Any], int]:
+    """The carry after the passes that a counter says the loop takes, and their number."""
+    passes = 0
+    while loop.length is None and _flag(sets, carry):
+        before, carry, passes = carry, _through_graph(sets, loop.body, [*invariants, *carry]), passes + 1
         if _are_same(sets, before, carry):
             break
-    return [*invariants, *carry, *count]
+    return carry, passes
 
 
 def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]:
@@ -130,6 +133,7 @@ def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]
     a stencil's do, they would fill the matrix, so that number counts as part of the path.
     """
     invariants, carry, count = loop.split(operands)
+    carry, known = _known_passes(sets, loop, invariants, carry)
     most = 0 if loop.length is None and _flag(sets, carry) is False else loop.length
     state, passes = [x if has_labels(x) else None for x in carry], 0
     while most is None or passes < most:
@@ -137,10 +141,15 @@ def _any_passes(sets: Context, loop: Loop, operands: Sequence[Any]) -> list[Any]
         if _are_same(sets, before, state):
             break
         passes += 1
-        # By now an elementwise loop has spread each array of its carry to every other.
-        if count and passes > sum(map(has_labels, state)):
+        # After a pass for each array of its carry, an elementwise loop has settled.
+        surplus = passes - sum(map(has_labels, state))
+        # A solver that tests a direction takes another number of passes for each.
+        if count and surplus > 0 and not sets.was_tested:
             now = sets.read(count.pop(), guard=True)
-            most = None if now is None else int(now)
+            most = None if now is None else int(now) - known
+        if most is None and surplus > _MOST_SURPLUS:
+            whole = union_of_all(sets, [*invariants, *state])
+            return [_fitted(whole, var) for var in loop.split(loop.body.inputs)[1]]
     return state
 
 

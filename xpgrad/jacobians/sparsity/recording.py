@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ import numpy as np
 from xpgrad.ad import forward, tape
 from xpgrad.ad.engine import FlatFunction
 from xpgrad.ad.engines import on_values
-from xpgrad.ad.while_rules import counted
+from xpgrad.ad.while_rules import counted, most
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
@@ -36,10 +37,12 @@ from xpgrad.core.values import (
     Tracer,
     Value,
     check_alive,
+    concrete,
     dtype_of,
     is_inexact,
     placement,
 )
+from xpgrad.errors import ConversionError
 
 # Gives the flat function whose array arguments are boxed by a kind of `Arguments`.
 Boxable: TypeAlias = Callable[[Callable[..., Arguments]], FlatFunction]
@@ -85,7 +88,7 @@ class _Seen(Tracer):
 class _Recorder(Trace):
     """Passes every op and conversion through."""
 
-    __slots__ = ("constants", "escaped", "follows_tests", "large", "nodes", "trusts_zeros")
+    __slots__ = ("constants", "escaped", "follows_tests", "has_large_loop", "large", "nodes", "trusts_zeros")
     label = "sparsity detection"
 
     def __init__(self, *, follows_tests: bool) -> None:
@@ -98,6 +101,7 @@ class _Recorder(Trace):
         self.large: dict[int, Value] = {}
         # Once plain code has seen a value, a constant may have been made from it, and be 0 only here.
         self.trusts_zeros = True
+        self.has_large_loop = False
 
     def owns(self, value: Value) -> bool:
         return type(value) is _Seen and value.trace is self
@@ -133,6 +137,11 @@ class _Recorder(Trace):
         if primitive is custom_call:
             # Every derivative that is taken of it has already applied its rules.
             return params["rules"].primal(args)
+        if primitive is most and self.has_large_loop:
+            # With a plain count the way back is a scan, which is followed step by step.
+            with suppress(ConversionError):
+                return [concrete(args[0], int)]
+        self.has_large_loop |= (is_large_loop := _is_large_while_loop(primitive, params))
         plain = [arg.primal if self.owns(arg) else arg for arg in args]
         moves = any(self.owns(arg) and arg.moves for arg in args)
         out = run_rule(self, primitive, *plain, **params)
@@ -146,7 +155,7 @@ class _Recorder(Trace):
             if moves and primitive.name in ("take", "scatter_add") and self.owns(args[-1]):
                 # Indices that were computed from values, as they are at this point.
                 inputs.append(self.atom(plain[-1]))
-            if moves and _is_large_while_loop(primitive, params):
+            if moves and is_large_loop:
                 inputs.append(self.atom(run_rule(self, counted, Loop(**params), plain)[2]))
             self.nodes.append(Node(primitive, tuple(inputs), params, tuple(r.var for r in results), ""))
         return results if primitive.multiple else results[0]

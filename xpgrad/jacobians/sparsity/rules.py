@@ -18,7 +18,7 @@ from xpgrad.core.primitives.matrices.alerts import Passing
 from xpgrad.core.rules import Elementwise, Reduction
 from xpgrad.jacobians.sparsity import windows
 from xpgrad.jacobians.sparsity.constants import Among, Known
-from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of, union_of
+from xpgrad.jacobians.sparsity.context import Context, has_labels, labels_of, union_of, union_of_all
 from xpgrad.jacobians.sparsity.sets import Ints, Sets
 
 # Indices computed from values may point anywhere that they can reach. Past these sizes that would be too
@@ -35,8 +35,7 @@ def _data(node: Node, operands: Sequence[Any], count: int | None) -> list[Ints]:
 
 
 def _everything(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
-    labels = np.concatenate([operand.ravel() for operand in filter(has_labels, operands)])
-    return sets.along(labels, [0]).reshape(())
+    return union_of_all(sets, operands)
 
 
 def _elementwise(sets: Context, node: Node, operands: Sequence[Any]) -> Ints:
