@@ -92,7 +92,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default=xg.get_backend(), help="numpy, cupy, dpnp, ...")
     parser.add_argument("--text", type=Path, help="a UTF-8 file to learn")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--width", type=int, default=256, help="the size of the LSTM's state")
     parser.add_argument("--layers", type=int, default=1)
     parser.add_argument("--characters", type=int, default=300, help="how many to write")

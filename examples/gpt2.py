@@ -124,6 +124,12 @@ def generate(model, prompt, count, top_k):
     return text
 
 
+def python_help():
+    """Each paragraph once, as the topics overlap and the held-out text must be new."""
+    paragraphs = (" ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n"))
+    return " ".join(dict.fromkeys(paragraphs))
+
+
 def loss(model, rows):
     logits = model(rows[:, :-1])
     return F.cross_entropy(xp.reshape(logits, (-1, logits.shape[2])), xp.reshape(rows[:, 1:], (-1,)))
@@ -158,7 +164,7 @@ def main(argv=None):
     parser.add_argument("--tokens", type=int, default=40, help="how many to generate")
     parser.add_argument("--top-k", type=int, default=10, help="1 always takes the likeliest token")
     parser.add_argument("--text", type=Path, help="a UTF-8 file to fine-tune on")
-    parser.add_argument("--steps", type=int, default=40, help="of fine-tuning; with 0 it only generates")
+    parser.add_argument("--steps", type=int, default=20, help="of fine-tuning; with 0 it only generates")
     parser.add_argument("--layers", type=int, default=2, choices=range(1, 7), help="the last ones to train")
     parser.add_argument("--lr", type=float, default=3e-4, help="the learning rate")
     parser.add_argument("--batch-size", type=int, default=4)
@@ -177,7 +183,7 @@ def main(argv=None):
         if args.steps:
             output = args.output or Path(tempfile.mkdtemp(prefix="gpt2-"))
             output.mkdir(parents=True, exist_ok=True)
-            text = args.text.read_text("utf-8") if args.text else " ".join(" ".join(topics.values()).split())
+            text = args.text.read_text("utf-8") if args.text else python_help()
             fine_tune(model, tokenizer.encode(text).ids, args)
             print(tokenizer.decode(generate(model, prompt, args.tokens, args.top_k)))
             xg.save(output / "gpt2.safetensors", model)

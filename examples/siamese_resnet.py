@@ -133,7 +133,7 @@ def fine_tune(model, training, steps):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default=xg.get_backend(), help="numpy, cupy, dpnp, ...")
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--size", type=int, default=64, help="the images' side, in pixels")
     parser.add_argument("--held-out", type=int, default=300, help="how many images to evaluate on")
     parser.add_argument("--weights", type=Path, help="a safetensors file to use in place of the download")

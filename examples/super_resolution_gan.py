@@ -125,7 +125,7 @@ def compare(generator, real, path):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default=xg.get_backend(), help="numpy, cupy, dpnp, ...")
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--width", type=int, default=32, help="channels of the hidden layers")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, help="a folder for the results; by default a temporary one")

@@ -12,7 +12,7 @@ REFRAIN = "the cat sat on the mat; the rat sat on the caté\n"
 
 def test_it_learns_a_refrain_and_carries_it_on(tmp_path, capsys):
     (tmp_path / "text.txt").write_text(REFRAIN * 200, "utf-8")
-    options = ["--steps", "120", "--width", "48", "--characters", "100", "--temperature", "0"]
+    options = ["--steps=120", "--width=48", "--characters=100", "--temperature=0"]
     char_lstm.main([*options, f"--text={tmp_path / 'text.txt'}", f"--output={tmp_path}"])
     printed = capsys.readouterr().out
     assert figures(printed, "held-out bits")[-1] < 0.2

@@ -82,7 +82,15 @@ def test_a_prompt_that_does_not_fit_is_refused(prompt):
 
 def test_fine_tuning_learns_a_text_and_continues_it(folder, tmp_path, capsys):
     (tmp_path / "text.txt").write_text(" The heron folds a paper gradient." * 20)
-    options = ["--steps", "8", "--lr", "1e-3", "--layers", "1", "--batch-size", "2", "--length", "12", "--tokens", "4", "--top-k", "1"]
+    options = [
+        "--steps=8",
+        "--lr=1e-3",
+        "--layers=1",
+        "--batch-size=2",
+        "--length=12",
+        "--tokens=4",
+        "--top-k=1",
+    ]
     gpt2.main([*options, "--prompt= The heron", f"--text={tmp_path / 'text.txt'}", f"--output={tmp_path}"])
     printed = capsys.readouterr().out
     before, after = figures(printed, "held-out loss")
