@@ -188,7 +188,7 @@ minimum = Binary(
 
 
 def _renamed(name: str, op: Binary) -> Binary:
-    rules = [partial and partial.rule for partial in op.partials]
+    rules = [partial.rule for partial in op.partials if partial is not None]
     return Binary(name, *rules, impl=op.impl, on_numpy=op.on_numpy)
 
 
