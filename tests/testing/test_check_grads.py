@@ -388,3 +388,8 @@ def test_differences_allow_a_discarded_nan_and_a_write_to_a_lifted_array():
     x = np.array([3, np.nan])
     assert_close(xg.grad(f, engine="finite_diff")(x), [6, 0])
     assert set(statuses(xg.check_grads(f, x, **FAST)).values()) == {"passed"}
+
+
+def test_a_slope_that_noise_hides_is_no_pass_beside_one_that_it_does_not():
+    report = failure(xp.add, np.array([-7e16]), np.array([1e-9]), argnums=(0, 1), **FAST).report
+    assert "too noisy" in reason(report)

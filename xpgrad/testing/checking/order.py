@@ -183,6 +183,10 @@ class Order:
                 raise self._disagreement(OnlyWhenNarrow, runner, sweep, trial)
         if not self.reference.is_resolved():
             self._require_negligible(trial, sweep)
+        elif (error := largest(self.reference.error)) > max(1e-3, largest(self.reference.slope)):
+            raise NoReference(
+                f"finite differences are too noisy here: their error, {error:.0e}, hides a slope"
+            )
         return trial.relative_error()
 
     def _require_fit(self, runner: Runner, sweep: str, trial: _Trial) -> None:
