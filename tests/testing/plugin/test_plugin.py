@@ -115,6 +115,6 @@ def test_a_librarys_own_tests_give_its_matrix_with_and_without_xdist(run, tmp_pa
         "mylib.numpy_only": {"failed"},
         "mylib.untested": {"not run"},
     }
-    again = "-p xdist -n 2 --xpgrad-require=strict --xpgrad-baseline=xpgrad-matrix.json --xpgrad-output=again.json"
-    status, output = run(f"{options} {again}")
+    again = "-p xdist -n 2 --xpgrad-require=strict --xpgrad-output=again.json"
+    status, output = run(f"{options} {again} --xpgrad-baseline=xpgrad-matrix.json")
     assert status == 0 and files.read(tmp_path / "again.json") == matrix
