@@ -322,3 +322,22 @@ def test_a_checkpointed_scan_peaks_below_a_tenth():
 
     x, gradient = np.ones(200), xg.grad(loss)
     assert peak_bytes(gradient, x, True) < peak_bytes(gradient, x, False) / 10
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        lambda y: xg.cond(y[0] > 0, lambda: y, lambda: -y),
+        lambda y: xg.cond(y[0] < 0, lambda: -y, lambda: y[:]),
+        xg.checkpoint(lambda y: y),
+        xg.checkpoint(lambda y: y[:]),
+    ],
+)
+def test_a_write_to_a_result_leaves_what_it_came_from_alone(same, engine):
+    def f(x):
+        y = 2 * x
+        same(y)[0] = 0
+        return xp.sum(y * y)
+
+    assert f(np.ones(2)) == 8
+    assert_close(xg.grad(f, engine=engine)(np.ones(2)), [8, 8], rtol=1e-6)

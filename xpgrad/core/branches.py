@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import aliasing, trees
 from xpgrad.core import primitives as ops
-from xpgrad.core.bodies import Call, as_flag, number_as, record_call
-from xpgrad.core.boundary import Arguments, Results, backend_among
+from xpgrad.core.bodies import Call, as_flag, is_number, number_as, record_call
+from xpgrad.core.boundary import Arguments, Results, backend_among, may_overlap
 from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.graph import Atom, Var
-from xpgrad.core.handle import Handle, weak
+from xpgrad.core.handle import ArrayLike, Handle, weak
 from xpgrad.core.loop import blank, run_if
+from xpgrad.core.operands import is_array, is_plain_array, unbox
 from xpgrad.core.staging import lifted, var_like
-from xpgrad.core.values import Tracer, Value, join, spec_of
+from xpgrad.core.values import Tracer, Value, join, placement, spec_of
 from xpgrad.errors import ArgumentTypeError, MutationError, ShapeError, StructureError
 
 # The errors that depend on values, which a branch that is not chosen must not raise.
@@ -30,6 +32,22 @@ def _rebuilt(call: Call, values: Sequence[Value], numbers: Sequence[bool], resul
     for position, value, number in zip(call.positions, values, numbers):
         leaves[position] = (weak(value) if inside else value.item()) if number else results.give(value)
     return call.structure.unflatten(leaves)
+
+
+def _unaliased(result: Any, arguments: Any = ()) -> Any:
+    """What a body that ran directly returned, as the new arrays that a recorded one gives."""
+    given = list(filter(is_plain_array, trees.flatten(arguments)[0]))
+
+    def new(leaf: Any) -> Any:
+        if is_number(leaf) or not (isinstance(leaf, ArrayLike) or is_array(leaf)):
+            return leaf
+        if current_frame() is not None:
+            return Handle(unbox(leaf))
+        is_shared = is_plain_array(leaf) and any(may_overlap(leaf, other) for other in given)
+        return (placement(leaf) or NUMPY).copy(leaf) if is_shared else leaf
+
+    leaves, structure = trees.flatten(result)
+    return structure.unflatten(map(new, leaves))
 
 
 def _common(atoms: Sequence[Atom], numbers: Sequence[bool], widened: bool) -> Var:
@@ -126,7 +144,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         functions = [true_fun, false_fun]
         if frame.rerun is not None and not isinstance(flag, Tracer):
             # Differences must see the values.
-            taken = functions[not flag](*Arguments(frame, borrow=False).box_tree(operands))
+            taken = _unaliased(functions[not flag](*Arguments(frame, borrow=False).box_tree(operands)))
             calls = None
         else:
             calls = _recorded(flag, functions, operands)
@@ -149,7 +167,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         frame = current_frame()
         if frame is None or frame.rerun is not None:
-            return f(*args, **kwargs)
+            return _unaliased(f(*args, **kwargs), (args, kwargs))
         call = record_call(f, args, kwargs, "checkpoint")
         if not all(type(argument) is Handle for argument in call.arguments):
             raise MutationError("A checkpointed function cannot write to a plain array. Pass xp.asarray(x).")
