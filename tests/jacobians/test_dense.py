@@ -275,3 +275,17 @@ def test_results_share_no_memory():
     first, second = xg.jacobian(lambda x: (x, x))(X)
     first += 1
     assert_close(second, np.eye(3))
+
+
+@pytest.mark.parametrize("sparsity", [None, "auto"])
+def test_each_evaluation_may_lift_a_captured_array_and_write_to_it(engine, sparsity):
+    workspace = np.ones(3)
+
+    def f(x):
+        lifted = xp.asarray(workspace)
+        lifted[1:] = x
+        return lifted**2
+
+    found = xg.jacobian(f, engine=engine, sparsity=sparsity, chunk_size=1)(np.array([2.0, 3.0]))
+    assert_close(found.toarray() if sparsity else found, [[0, 0], [4, 0], [0, 6]], atol=1e-6)
+    assert workspace.tolist() == [1, 1, 1]

@@ -80,6 +80,8 @@ class FlatCall:
         self.primals = [self._primal(number) for number in range(len(self.parameters.slots))]
         self.writes: dict[Cell, Value] | None = None
         self.since = tick()
+        # The captured arrays that an evaluation lifted and wrote to. They are as new for the next.
+        self._overwrote: set[int] = set()
 
     def _primal(self, number: int) -> Value:
         source = python_scalar(self.parameters.slots[number].source)
@@ -125,7 +127,8 @@ class FlatCall:
                 entries.append(None if isinstance(slot.source, Cell) else arguments.box(slot.source, value))
             chosen = dict(zip(self.argnums, self.parameters.replaced(entries)))
             args = [chosen[n] if n in chosen else arguments.box_tree(arg) for n, arg in enumerate(self.args)]
-            result = self.f(*args, **{name: arguments.box_tree(arg) for name, arg in self.kwargs.items()})
+            kwargs = {name: arguments.box_tree(arg) for name, arg in self.kwargs.items()}
+            result = self._afresh(frame.shared.overwritten, args, kwargs)
             if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
                 raise StructureError("With has_aux=True the function must return a pair (loss, aux).")
             result, aux = result if self.has_aux else (result, None)
@@ -139,6 +142,15 @@ class FlatCall:
                 self.aux = map_arrays(aux, self._outside)
                 self.writes = {cell: self._outside(value) for cell, value in frame.writes.items()}
         return handles(list(filter(is_inexact, outputs)))
+
+    def _afresh(self, overwritten: dict[int, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        while self._overwrote:
+            overwritten.pop(self._overwrote.pop(), None)
+        before = set(overwritten)
+        try:
+            return self.f(*args, **kwargs)
+        finally:
+            self._overwrote.update(overwritten.keys() - before)
 
     def _is_at(self, value: Value, primal: Value) -> bool:
         while isinstance(value, Tracer) and value.trace.id > self.since and value.trace.differentiates:
