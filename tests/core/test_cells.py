@@ -120,7 +120,15 @@ def test_a_cell_does_not_alias_a_borrowed_array():
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, xg.jit, xg.grad])
-@pytest.mark.parametrize("write", ["cell.value[cell.value > 0] = 0", "w = cell.value; w -= cell.value"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "cell.value[cell.value > 0] = 0",
+        "w = cell.value; w -= cell.value",
+        "cell[:1][...] = cell[1:]",
+        "cell.T[...] = cell.value",
+    ],
+)
 def test_a_write_to_an_array_read_from_a_cell_raises(backend, transform, write):
     cell, x = nn.Buffer(xg.to(np.ones(2), backend)), xg.to(np.ones(()), backend)
     # CuPy has no read-only arrays, so there the array is a copy.
@@ -129,6 +137,27 @@ def test_a_write_to_an_array_read_from_a_cell_raises(backend, transform, write):
     with pytest.raises(ValueError, match="read-only"):
         xg.vmap(lambda x: transform(lambda y: exec(write, {"cell": cell}) or y)(x))(x[None])
     assert_close(cell.value, [1, 1])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, compiled])
+def test_a_part_of_a_cell_is_updated_in_place_and_a_gathered_one_is_a_copy(transform):
+    cell = nn.Buffer(np.zeros((2, 2)))
+
+    def bump():
+        for _ in range(80):  # Often enough for the interpreter to specialise the read.
+            cell[0] += 1
+            cell[1:] -= 1
+        cell[[0]][0] = 0
+
+    transform(bump)()
+    assert_close(cell.value, [[80, 80], [-80, -80]])
+
+
+def test_an_element_of_a_cell_is_a_copy(backend):
+    cell = nn.Buffer(xg.to(np.ones(2), backend))
+    total = cell[0]
+    total += 1
+    assert float(total) == 2 and float(cell[0]) == 1
 
 
 def test_a_cell_acts_as_its_value(backend):
@@ -140,8 +169,8 @@ def test_a_cell_acts_as_its_value(backend):
     assert_close(xg.grad(lambda p: xp.sum(p * p))(cell), 2 * x)
 
 
-def test_copies_are_independent():
-    cell = nn.Parameter(np.ones(2), requires_grad=False)
+def test_copies_are_independent(backend):
+    cell = nn.Parameter(xg.to(np.ones(2), backend), requires_grad=False)
     for other in (copy.deepcopy(cell), pickle.loads(pickle.dumps(cell))):
         other.value *= 3
         assert not other.requires_grad

@@ -14,6 +14,7 @@ import numpy as np
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.backends.selection import resolve
 from xpgrad.core import primitives as ops
 from xpgrad.core.aliasing import Origin
 from xpgrad.core.frames import current_frame
@@ -31,7 +32,7 @@ from xpgrad.core.values import (
 )
 from xpgrad.errors import MutationError
 
-_COPY_TOP = bytes([opcode.opmap["COPY"], 1])
+_COPY, _CACHE = opcode.opmap["COPY"], opcode.opmap["CACHE"]
 
 
 def without_derivative(value: Value) -> Value:
@@ -90,7 +91,7 @@ class Cell(ArrayLike):
     @property
     def value(self) -> Any:
         """The current array, read-only so that it never changes. `cell.value += x` assigns a new one."""
-        value, writable = self._read(), _is_augmented_assignment(sys._getframe(1))
+        value, writable = self._read(), is_augmented_assignment(sys._getframe(1))
         if current_frame() is not None:
             return Handle(value, Origin(contiguous=True, on_write=None if writable else refuse_write))
         backend = placement(value) or NUMPY
@@ -124,9 +125,19 @@ class Cell(ArrayLike):
     def __deepcopy__(self, memo: object) -> Self:
         return self._moved(None)
 
-    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
-        for name, value in {**(state[0] or {}), **state[1], "_born": 0}.items():
+    def __getstate__(self) -> tuple[dict[str, Any], str | None]:
+        """Not every backend's arrays can be pickled, so they travel as NumPy's, with the backend's name."""
+        parts: Any = super().__getstate__()
+        attributes, backend = {**(parts[0] or {}), **parts[1]}, placement(self._stored)
+        if backend is None or backend is NUMPY:
+            return attributes, None
+        return attributes | {"_stored": backend.to_numpy(self._stored)}, str(backend)
+
+    def __setstate__(self, state: tuple[dict[str, Any], str | None]) -> None:
+        for name, value in {**state[0], "_born": 0}.items():
             setattr(self, name, value)
+        if state[1] is not None:
+            self._stored = resolve(state[1]).from_numpy(self._stored)
 
 
 class HostCell(Cell):
@@ -144,15 +155,18 @@ class HostCell(Cell):
         return self._read()
 
 
-def _is_augmented_assignment(caller: FrameType) -> bool:
-    """Whether the caller is reading for `cell.value += x`, which first copies `cell` on its stack.
+def is_augmented_assignment(caller: FrameType) -> bool:
+    """Whether the caller is reading for `cell.value += x` or `cell[i] += x`, which copy their operands first.
 
     An array that is read for that is stored straight back, so it may be a writable copy.
     """
-    code, position = caller.f_code.co_code, caller.f_lasti - 2
+    code, position = caller.f_code.co_code, caller.f_lasti
+    while code[position] == _CACHE:  # Once the interpreter inlines the read, it stands past the instruction.
+        position -= 2
+    position -= 2
     while position > 0 and code[position] == opcode.EXTENDED_ARG:
         position -= 2
-    return position >= 0 and code[position : position + 2] == _COPY_TOP
+    return position >= 0 and code[position] == _COPY
 
 
 def refuse_write(_: Value) -> None:

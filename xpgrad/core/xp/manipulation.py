@@ -39,7 +39,7 @@ def viewable(x: Any) -> Any:
     """`x` as a handle if there is one to be had, else as a plain array."""
     if isinstance(x, Cell):
         if current_frame() is None:
-            return unshared(x._read())
+            return (placement(value := x._read()) or NUMPY).read_only(value)
         return Handle(x._read(), aliasing.Origin(contiguous=True, on_write=refuse_write))
     if type(x) is Handle and not is_weak(x):
         return x

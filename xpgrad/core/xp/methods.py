@@ -10,7 +10,7 @@ import numpy as np
 
 from xpgrad.core import aliasing, indexing
 from xpgrad.core import primitives as ops
-from xpgrad.core.cells import Cell
+from xpgrad.core.cells import Cell, is_augmented_assignment
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import ArrayLike, Handle, is_weak, weak
 from xpgrad.core.operands import box, cast, is_array, unbox, unshared
@@ -144,9 +144,17 @@ def _in_place(plain_operator: Method) -> Method:
 
 
 def _getitem(self: Any, key: Any) -> Any:
-    if isinstance(self, Cell) and current_frame() is None:
-        return box(unshared(indexing.read(self._read(), key)))
-    return indexing.getitem(self if type(self) is Handle else manipulation.viewable(self), key)
+    if type(self) is Handle:
+        return indexing.getitem(self, key)
+    is_stored_back = isinstance(self, Cell) and is_augmented_assignment(sys._getframe(1))
+    if not isinstance(self, Cell) or current_frame() is not None:
+        return indexing.getitem(Handle(self._read()) if is_stored_back else manipulation.viewable(self), key)
+    part = indexing.read(whole := self._read(), key)
+    # What NumPy gives as a view is read-only, since a write to it would never reach the cell.
+    backend = placement(part) if part.shape and not is_stored_back else None
+    if backend is not None and backend.may_overlap(part, whole):
+        return box(backend.read_only(part))
+    return box(unshared(part))
 
 
 def _setitem(self: Any, key: Any, source: Any) -> None:
