@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import Primitive
@@ -27,6 +29,8 @@ from xpgrad.core.values import (
 
 # Up to this many factors, each slope is one multiplication and cannot overflow on the way.
 _SHORT_PRODUCT = 3
+# float32 loses about two digits over this many additions in a row, and soon far more.
+_SHORT_SUM = 1024
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int]) -> Shape:
@@ -37,9 +41,19 @@ def _reduced(x: Value, *, axes: Shape) -> Spec:
     return Spec(reduced_shape(x.shape, axes), dtype_of(x))
 
 
+def _additions_in_a_row(x: Value, axes: Shape) -> int:
+    """NumPy sums pairwise only along the axes that are innermost in memory."""
+    by_stride = sorted((abs(x.strides[axis]), axis) for axis, size in enumerate(x.shape) if size > 1)
+    outer = itertools.dropwhile(axes.__contains__, (axis for _, axis in by_stride))
+    return math.prod(x.shape[axis] for axis in outer if axis in axes)
+
+
 def _sum(backend: Backend, x: Value, *, axes: Shape) -> Value:
     if dtype_of(x) == BOOL:
         return backend.xp.any(x, axis=axes, keepdims=True)
+    may_drift = backend is NUMPY and x.size > _SHORT_SUM and x.dtype.type is np.float32
+    if may_drift and _additions_in_a_row(x, axes) > _SHORT_SUM:
+        return np.sum(x, axis=axes, dtype=np.float64, keepdims=True).astype(np.float32)
     return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
 
 
