@@ -185,3 +185,43 @@ def test_a_module_in_a_thread_that_cannot_see_the_transform_raises():
             xg.grad(loss)(layer, x, lambda model, x: model(x))
         found = xg.grad(lambda m, x: loss(m, x, contextvars.copy_context().run))(layer, x)
     assert_close(found["weight"], [[1, 1]])
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_buffer_that_is_none_for_a_while_stays_a_buffer(persistent):
+    model = nn.Module()
+    model.register_buffer("table", None, persistent)
+    for size in (2, 3):
+        model.table = np.ones(size)
+        assert [buffer.shape for buffer in model.buffers()] == [(size,)]
+        assert list(model.state_dict()) == ["table"] * persistent
+        model.table = None
+
+
+class Remembering(nn.Module):
+    state = None
+
+    def forward(self, x, carries):
+        self.state = (x + self.state[0] if carries and self.state else x * 1,)
+        return self.state[0]
+
+
+def test_jit_refuses_state_in_a_plain_attribute_unless_it_is_never_read():
+    step = compiled(Remembering())
+    assert [step(np.ones(1), False) for _ in range(4)] == [1] * 4 and step.stats.traces == 2
+    step = compiled(Remembering())
+    step(np.ones(1), True)
+    with pytest.raises(RuntimeError, match=r"nn\.Buffer"):
+        step(np.ones(1), True)
+
+
+def test_members_that_only_pytorch_has_say_what_to_write_and_leave_their_names_free():
+    layer = nn.Linear(1, 1)
+    for holder, name, advice in [
+        (layer, "to", "xg.to"),
+        (layer.weight, "data", "value"),
+        (nn.optim.SGD(), "step", "update"),
+    ]:
+        with pytest.raises(AttributeError, match=advice):
+            getattr(holder, name)
+    assert nn.ModuleDict({"to": layer}).to is layer

@@ -147,3 +147,9 @@ def test_printing():
         "1.1     GELU",
         "10,801 parameters, 10,800 trainable; 0.04 MiB with buffers",
     ]
+
+
+def test_bfloat16_tensors_and_those_that_need_a_gradient_load():
+    theirs, own = torch.nn.Linear(2, 2).bfloat16(), nn.Linear(2, 2)
+    own.load_state_dict(dict(theirs.named_parameters()))
+    assert_close(own.weight.value, theirs.weight.detach().float().numpy(), 0)

@@ -9,6 +9,7 @@ from xpgrad.core.cells import Cell
 from xpgrad.core.frames import current_frame
 from xpgrad.core.values import Value, dtype_of, is_inexact, join, placement
 from xpgrad.errors import ArgumentTypeError, ShapeError
+from xpgrad.nn.absent import Absent
 
 
 class Switch:
@@ -44,6 +45,8 @@ class Parameter(Cell):
 
     __slots__ = ("_requires_grad",)
     requires_grad = Switch()
+    data = Absent("Read or assign its value, or pass the parameter itself to nn.init.")
+    grad = Absent("xg.grad(loss)(model) returns the gradients, by path.")
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(data)

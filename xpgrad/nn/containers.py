@@ -20,6 +20,8 @@ class _Container(Module):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def _admitted(self, name: str, entry: Any) -> Any:
+        if isinstance(entry, type) and issubclass(entry, Module):
+            raise ArgumentTypeError(f"Entry {name} is the class {entry.__name__}. Call it, to make a layer.")
         if entry is not None and not callable(entry):
             raise ArgumentTypeError(
                 f"Entry {name} of a {type(self).__name__} is a {type(entry).__name__}, not a module. "

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpgrad.backends.base import DType
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import xp
 from xpgrad.core.frames import following
-from xpgrad.core.operands import unbox
+from xpgrad.core.operands import is_plain_array, unbox
 from xpgrad.core.random import default_generator
 from xpgrad.core.values import Shape, dtype_of, placement
-from xpgrad.errors import ArgumentValueError, ShapeError
+from xpgrad.errors import ArgumentValueError, MutationError, ShapeError
 from xpgrad.nn.functional.arguments import one_of
 
 __all__ = [
@@ -46,7 +47,16 @@ M = TypeVar("M")
 _skipping = ContextVar("xpgrad_skipping_draws", default=False)
 
 
+def _require_writable(tensor: Any) -> None:
+    if is_plain_array(tensor) and not (placement(tensor) or NUMPY).is_writable(tensor):
+        raise MutationError(
+            "This array is read-only, as a part of a parameter is. Fill a copy and assign it: "
+            "weight[:n] = nn.init.normal_(xp.empty_like(weight[:n]))."
+        )
+
+
 def _fill(tensor: Any, make: Callable[[Shape, DType], Any]) -> Any:
+    _require_writable(tensor)
     value = unbox(tensor)
     with following(placement(value)):
         tensor[...] = make(tuple(value.shape), dtype_of(value))
@@ -81,6 +91,7 @@ def skip_init(module_cls: Callable[..., M], *args: Any, **kwargs: Any) -> M:
 
 def constant_(tensor: Any, val: float) -> Any:
     """`val` everywhere."""
+    _require_writable(tensor)
     tensor[...] = val
     return tensor
 

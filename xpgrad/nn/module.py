@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from xpgrad.core import primitives as ops
+from xpgrad.core import trees
 from xpgrad.core.cells import Cell, Stateful, backend_of_state, children, unwrapped, walk
 from xpgrad.core.frames import current_frame, following
 from xpgrad.core.handle import Handle
@@ -17,6 +18,7 @@ from xpgrad.core.operands import is_array, unbox
 from xpgrad.core.values import Tracer
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from xpgrad.nn import printing
+from xpgrad.nn.absent import Absent
 from xpgrad.nn.cells import Buffer, Parameter, Switch
 from xpgrad.nn.state import IncompatibleKeys, prepare_load, state_cells
 
@@ -44,6 +46,12 @@ class Module(Stateful):
     """A plain class with `forward`. Its cells are found in attributes, lists, tuples and dicts."""
 
     training = Switch()
+    to, cuda, cpu = (Absent('Write model = xg.to(model, "cupy"), or name another backend.') for _ in range(3))
+    zero_grad = Absent("Gradients do not add up: xg.grad returns new ones.")
+    # The buffers that are None for now, and whether each is persistent.
+    _empty_buffers: tuple[tuple[str, bool], ...] = ()
+    # The plain attributes that were given a handle under `jit`.
+    _kept_handles: tuple[str, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here rather than in `__init__`, which a subclass need not call.
@@ -52,8 +60,13 @@ class Module(Stateful):
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
-        if not isinstance(old, Cell) or not (is_array(value) or isinstance(value, (int, float))):
+        old, is_numbers = vars(self).get(name), is_array(value) or isinstance(value, (int, float))
+        if isinstance(old, Buffer) and value is None:
+            self.register_buffer(name, None, old.persistent)
+        elif old is None and is_numbers and name in (empty := dict(self._empty_buffers)):
+            self.register_buffer(name, value, empty[name])
+        elif not isinstance(old, Cell) or not is_numbers:
+            self._note_kept_handles(name, value)
             super().__setattr__(name, value)
         elif isinstance(old, Parameter):
             raise ArgumentTypeError(
@@ -62,6 +75,18 @@ class Module(Stateful):
             )
         else:
             old.value = value
+
+    def _note_kept_handles(self, name: str, value: Any) -> None:
+        """Make `jit` trace once more, which raises if the next call reads what this one kept.
+
+        A hidden state or a cache in a plain attribute would otherwise stay at its first value.
+        """
+        frame = current_frame()
+        if frame is None or not frame.shared.fixes_captures or name in self._kept_handles:
+            return
+        if any(type(leaf) is Handle for leaf in trees.flatten(value)[0]):
+            frame.watch(self, "_kept_handles")
+            self._kept_handles += (name,)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} needs a forward method.")
@@ -101,6 +126,8 @@ class Module(Stateful):
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         self._attach(name, None if tensor is None else Buffer(tensor, persistent=persistent))
+        if tensor is None and (name, persistent) not in self._empty_buffers:
+            self._empty_buffers = tuple((dict(self._empty_buffers) | {name: persistent}).items())
 
     # Finding them
 
@@ -156,6 +183,8 @@ class Module(Stateful):
         return self
 
     def train(self, mode: bool = True) -> Self:
+        if mode not in (True, False):
+            raise ArgumentTypeError(f"train takes True or False, not {mode!r}.")
         self.training = mode
         # Through each child's own `train`, which may keep part of it in evaluation mode.
         token = _switching.set(above := _switching.get() | {id(self)})

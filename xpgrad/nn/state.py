@@ -48,6 +48,8 @@ def state_cells(module: Stateful) -> dict[str, Cell]:
 def _as_value(given: Any) -> Value:
     if isinstance(given, ArrayLike) or is_array(given):
         return unbox(given)
+    if hasattr(given, "detach"):  # One of PyTorch's tensors. NumPy has no bfloat16, but float32 holds it.
+        given = given.detach().float() if str(given.dtype) == "torch.bfloat16" else given.detach()
     if type(given) in PYTHON_SCALARS or isinstance(given, (list, tuple)) or hasattr(given, "__array__"):
         return plain(np.asarray(given))
     raise TypeError(f"it is a {type(given).__name__}")

@@ -256,3 +256,15 @@ def test_settings_may_change_only_between_epochs():
             other.load_state_dict(loader.state_dict())
     other.load_state_dict(loader.state_dict())
     assert other.epoch == 1 and len(listed(other)) == 3
+
+
+def test_a_users_function_collates(backend):
+    def joined(examples):
+        return np.concatenate([values for values, _ in examples]), [name for _, name in examples]
+
+    examples = [(np.arange(n), str(n)) for n in (1, 2, 3)]
+    first, last = DataLoader(examples, 2, backend=backend, collate_fn=joined)
+    assert host(first[0]).tolist() == [0, 0, 1] and xg.backend_of(last[0]).name == backend
+    assert (first[1], last[1]) == (["1", "2"], ["3"])
+    with pytest.raises(TypeError, match="zip"):
+        DataLoader((np.ones(2), np.ones(2)), collate_fn=joined)

@@ -213,6 +213,21 @@ def _(s):
     return {option: r}, [s.normal(*s.batch(), 2 * r * r, 2 * r, r)]
 
 
+@case("Unfold Fold")
+def _(s):
+    s.rank = 2
+    options = {"kernel_size": s.each(2, 3, 1), "dilation": s.each(2, 1), "padding": s.each(1, 0, 3)}
+    options["stride"], size = s.each(2, 1, 3), s.each(5, 6)
+    if s.name == "Unfold":
+        return options, [s.normal(*s.batch(), 2, *size)]
+    patches = np.prod(
+        [(n + 2 * p - d * (k - 1) - 1) // t + 1 for n, k, d, p, t in zip(size, *options.values())]
+    )
+    return options | {"output_size": size}, [
+        s.normal(*s.batch(), 2 * np.prod(options["kernel_size"]), patches)
+    ]
+
+
 @case("ZeroPad# ConstantPad# ReflectionPad# ReplicationPad# CircularPad#")
 def _(s):
     options = {"padding": s.pick(s.each(2, 0, -1) + s.each(1, 3, -1), 2)}

@@ -1,5 +1,6 @@
 """Every layer and loss against PyTorch's: keys, outputs, gradients and updated buffers."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -203,6 +204,48 @@ def test_antialiasing(mode, size, align_corners):
         lambda x: torch.nn.functional.interpolate(x, **options),
         [np.random.default_rng(0).standard_normal((1, 2, 9, 7))],
     )
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "size"), [("bilinear", (4, 5)), ("nearest", (4, 5)), ("bilinear", (2, 1, 3))]
+)
+def test_a_spatial_transformer(padding_mode, align_corners, mode, size):
+    rng, rank = np.random.default_rng(0), len(size)
+
+    def warp(functional, x, theta):
+        grid = functional.affine_grid(theta, (2, 3, *range(3, 3 + rank)), align_corners)
+        return functional.grid_sample(x, grid, mode, padding_mode, align_corners)
+
+    assert_same_function(
+        functools.partial(warp, F),
+        functools.partial(warp, torch.nn.functional),
+        [rng.standard_normal((2, 3, *size)), rng.standard_normal((2, rank, rank + 1))],
+    )
+
+
+def test_a_warp_on_each_backend(backend):
+    x = np.arange(6, dtype="f4").reshape(1, 1, 2, 3)
+    flip = np.array([[[-1, 0, 0], [0, 1, 0]]], "f4")
+
+    def warp(x, theta):
+        return F.grid_sample(x, F.affine_grid(theta, x.shape), padding_mode="reflection")
+
+    for f in (warp, compiled(warp)):
+        assert_close(f(*xg.to((x, flip), backend)), x[..., ::-1], 1e-6, 1e-6)
+
+
+def test_a_packed_sequence_has_pytorchs_fields_and_is_made_from_them(backend):
+    x, lengths = np.random.default_rng(0).standard_normal((4, 3, 2)), [2, 1, 3]
+    theirs = torch.nn.utils.rnn.pack_padded_sequence(torch.tensor(x), lengths, enforce_sorted=False)
+    own = nn.utils.rnn.pack_padded_sequence(xg.to(x, backend), lengths)
+    for found, wanted in zip(own, theirs, strict=True):
+        assert_close(found, wanted.numpy())
+    expected = torch.nn.utils.rnn.pad_packed_sequence(theirs)
+    for fields in (list(own), list(own)[:3]):
+        for found, wanted in zip(nn.utils.rnn.pad_packed_sequence(type(own)(*fields)), expected):
+            assert_close(found, wanted.numpy())
 
 
 @pytest.mark.parametrize("block", [1, 12, 40, 90, 1 << 20])

@@ -177,6 +177,33 @@ def test_an_empty_batch_has_zero_gradients(layer, shape, result):
     assert not any(gradient.any() for gradient in xg.grad(lambda m: xp.sum(m(x)))(layer).values())
 
 
+def test_options_that_are_numpy_scalars_do_not_widen_the_result():
+    x, rate = normal(2, 4).astype("f4"), np.float64(0.1)
+    layers = [
+        nn.LeakyReLU(rate),
+        nn.ELU(rate),
+        nn.Softplus(rate),
+        nn.Softshrink(rate),
+        nn.Hardtanh(-rate, rate),
+    ]
+    layers += [nn.Threshold(rate, rate), nn.LayerNorm(4, rate), nn.BatchNorm1d(4, rate, rate)]
+    layers += [lambda x: F.cross_entropy(x, [0, 1], label_smoothing=rate), lambda x: F.normalize(x, eps=rate)]
+    assert {layer(x).dtype.name for layer in layers} == {"float32"}
+
+
+@pytest.mark.parametrize("f", [F.softsign, F.hardswish, F.hardshrink, F.softshrink, F.tanhshrink])
+def test_narrow_integers_do_not_wrap(f):
+    for x in np.array([0, 1, 255], "u1"), np.array([-128, 127], "i1"):
+        assert_close(f(x), f(x.astype("f8")))
+
+
+@pytest.mark.parametrize("shape", [(200_000, 2), (8, 150, 150, 2)])
+def test_batch_norm_is_accurate_with_the_channels_innermost_and_a_large_mean(shape):
+    x = np.moveaxis(normal(*shape).astype("f4") + 1000, -1, 1)
+    expected = stats.zscore(x.astype("f8"), axis=(0, *range(2, x.ndim)))
+    assert_close(F.batch_norm(x, None, None, training=True), expected, 0, 2e-4)
+
+
 def test_a_compiled_layer_sees_a_changed_option():
     model = nn.Sequential(nn.LeakyReLU(0.5), nn.MaxPool1d(1))
     f, x = compiled(model), np.array([[-2.0, -4.0]])
@@ -241,6 +268,15 @@ def test_other_functions_are_pytorchs():
             "must have shape",
         ),
         (lambda: F.scaled_dot_product_attention(*[np.ones((2, 2))] * 3, np.eye(2, dtype=int)), "boolean"),
+        (lambda: F.silu(np.arange(3), inplace=True), "cannot write floats"),
+        (lambda: nn.init.ones_(nn.Linear(2, 2).bias[:1]), "Fill a copy and assign it"),
+        (lambda: nn.Sequential(nn.ReLU), "Call it"),
+        (lambda: nn.ReLU().train("eval"), "True or False"),
+        (lambda: nn.utils.rnn.PackedSequence(np.ones((3, 2)), [1, 2]), "never rise"),
+        (lambda: F.fold(np.ones((4, 5)), 3, 2), r"takes \(N, C \* 4, 4\)"),
+        (lambda: F.unfold(np.ones((1, 2, 2)), 3), "larger than"),
+        (lambda: F.grid_sample(np.ones((1, 1, 2, 2)), np.ones((1, 2, 2, 3))), "grid_sample takes"),
+        (lambda: F.affine_grid(np.ones((2, 3)), (1, 1, 2, 2)), "affine_grid takes"),
         (lambda: F.softmax(np.ones((2, 2, 2))), "Pass dim"),
         (lambda: F.pad(np.ones((1, 2)), (2, 0), "reflect"), "too short"),
         (lambda: F.interpolate(np.ones((1, 1, 2)), 3, mode="bilinear"), "2 axes"),

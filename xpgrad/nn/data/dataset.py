@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -166,3 +166,26 @@ class Dataset:
             positions = home.from_numpy(ids.astype(home.default_dtype("i")))
             return _delivered(home.run(home.xp.take, column, positions, axis=0), backend)
         return _stacked(column, ids.tolist(), backend)
+
+
+class Collated:
+    """Examples that a user's function makes into a batch."""
+
+    def __init__(self, examples: Any, collate: Callable[[list[Any]], Any]) -> None:
+        is_indexable = hasattr(examples, "__len__") and hasattr(examples, "__getitem__")
+        if not callable(collate) or not is_indexable or isinstance(examples, (tuple, Mapping, str)):
+            raise ArgumentTypeError(
+                "collate_fn is a function of a list of examples, and its dataset is one list, or one object "
+                "with __len__ and __getitem__. For several arrays, pass list(zip(x, y))."
+            )
+        self.examples, self.collate, self.size = _column(examples, ""), collate, len(examples)
+
+    def sequence_lengths(self) -> HostArray:
+        raise ArgumentValueError("Buckets pad a data.Ragged themselves, so they cannot go with collate_fn.")
+
+    def batch(self, ids: HostArray, width: int | None, backend: Backend | None) -> Any:
+        batch = self.collate([self.examples[number] for number in ids.tolist()])
+        if backend is None:
+            return batch
+        leaves, structure = trees.flatten(batch)
+        return structure.unflatten([_delivered(x, backend) if is_plain_array(x) else x for x in leaves])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -11,7 +11,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import resolve
 from xpgrad.core.random import Generator, default_generator
 from xpgrad.errors import ArgumentTypeError
-from xpgrad.nn.data.dataset import Dataset
+from xpgrad.nn.data.dataset import Collated, Dataset
 from xpgrad.nn.data.order import Batching, Bucketing, Selection
 from xpgrad.nn.data.prefetch import prefetched
 from xpgrad.nn.resumable import Commit, Resumable, refuse_in_transform
@@ -31,6 +31,7 @@ class DataLoader(Resumable):
     Each `for` loop over it is one epoch, and after a load the rest of the epoch that was saved.
     `buckets` are the lengths to pad to, or how many to choose. Batches go to `backend`, if one is given,
     and `prefetch` of them are prepared ahead in a thread: by default 2 for a device, else none.
+    `collate_fn` makes a batch from a list of examples, in place of stacking them.
     """
 
     def __init__(
@@ -44,12 +45,14 @@ class DataLoader(Resumable):
         buckets: int | Sequence[int] | None = None,
         backend: str | Backend | None = None,
         prefetch: int | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> None:
         if shuffle not in (True, False, None) or drop_last not in (True, False):
             raise ArgumentTypeError(
                 f"shuffle and drop_last are True or False; got {shuffle!r} and {drop_last!r}."
             )
-        self._given, self._dataset = dataset, Dataset(dataset)
+        self._given = dataset
+        self._dataset = Dataset(dataset) if collate_fn is None else Collated(dataset, collate_fn)
         cut = whole("batch_size", batch_size, 1), bool(drop_last)
         self._batching = (
             Batching(self._dataset.size, *cut)

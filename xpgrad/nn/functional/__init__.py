@@ -67,6 +67,7 @@ from xpgrad.nn.functional.losses import (
 )
 from xpgrad.nn.functional.normalisation import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from xpgrad.nn.functional.padding import pad
+from xpgrad.nn.functional.patches import fold, unfold
 from xpgrad.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -82,6 +83,7 @@ from xpgrad.nn.functional.pooling import (
     max_pool3d,
 )
 from xpgrad.nn.functional.resampling import interpolate, pixel_shuffle, pixel_unshuffle
+from xpgrad.nn.functional.warping import affine_grid, grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -90,6 +92,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -114,9 +117,11 @@ __all__ = [
     "dropout3d",
     "elu",
     "embedding",
+    "fold",
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardshrink",
     "hardsigmoid",
@@ -168,4 +173,5 @@ __all__ = [
     "tanhshrink",
     "threshold",
     "triplet_margin_loss",
+    "unfold",
 ]

@@ -7,7 +7,9 @@ from typing import Any
 
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
-from xpgrad.core.operands import array_value, as_axis, box, unbox
+from xpgrad.core.frames import current_frame
+from xpgrad.core.operands import array_value, as_axis, box, is_plain_array, unbox
+from xpgrad.core.values import dtype_of
 from xpgrad.core.xp.elementwise import logistic
 from xpgrad.errors import ArgumentValueError, ShapeError
 from xpgrad.nn.functional.arguments import delivered, floats, one_of, result_as
@@ -20,14 +22,22 @@ def held(x: Any) -> Any:
     return box(ops.stop_gradient(unbox(x)))
 
 
+def _selected(result: Any, input: Any, inplace: bool) -> Any:
+    """For a function that only picks elements and constants. A float input keeps its dtype."""
+    dtype = dtype_of(array_value(input))
+    return delivered(result_as(result, dtype) if dtype.kind == "f" else result, input, inplace)
+
+
 def relu(input: Any, inplace: bool = False) -> Any:
     """`max(x, 0)`. The derivative at 0 is 0."""
+    if is_plain_array(input) and current_frame() is None:  # Several times faster, with no slope to get right.
+        return delivered(xp.maximum(input, 0), input, inplace)
     return delivered(xp.where(xp.less_equal(input, 0), 0, input), input, inplace)
 
 
 def threshold(input: Any, threshold: float, value: float, inplace: bool = False) -> Any:
     """`x` above the threshold, else `value`."""
-    return delivered(xp.where(xp.less_equal(input, threshold), value, input), input, inplace)
+    return _selected(xp.where(xp.less_equal(input, threshold), value, input), input, inplace)
 
 
 def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Any:
@@ -35,7 +45,7 @@ def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: b
     if min_val > max_val:
         raise ArgumentValueError(f"min_val ({min_val}) must not exceed max_val ({max_val}).")
     capped = xp.where(xp.greater_equal(input, max_val), max_val, input)
-    return delivered(xp.where(xp.less_equal(input, min_val), min_val, capped), input, inplace)
+    return _selected(xp.where(xp.less_equal(input, min_val), min_val, capped), input, inplace)
 
 
 def relu6(input: Any, inplace: bool = False) -> Any:
@@ -45,9 +55,8 @@ def relu6(input: Any, inplace: bool = False) -> Any:
 
 def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
     """`x` above 0, else `negative_slope * x`."""
-    return delivered(
-        xp.where(xp.greater(input, 0), input, xp.multiply(input, negative_slope)), input, inplace
-    )
+    (x,), dtype = floats(input)
+    return delivered(result_as(xp.where(x > 0, x, xp.multiply(x, negative_slope)), dtype), input, inplace)
 
 
 def prelu(input: Any, weight: Any) -> Any:
@@ -131,34 +140,40 @@ def mish(input: Any, inplace: bool = False) -> Any:
 
 def hardsigmoid(input: Any, inplace: bool = False) -> Any:
     """`x / 6 + 1 / 2`, clipped to lie between 0 and 1."""
-    return delivered((hardtanh(input, -3, 3) + 3) / 6, input, inplace)
+    (x,), dtype = floats(input)
+    return delivered(result_as((hardtanh(x, -3, 3) + 3) / 6, dtype), input, inplace)
 
 
 def hardswish(input: Any, inplace: bool = False) -> Any:
     """`x * hardsigmoid(x)`."""
-    return delivered(xp.multiply(input, hardsigmoid(input)), input, inplace)
+    (x,), dtype = floats(input)
+    return delivered(result_as(x * hardsigmoid(x), dtype), input, inplace)
 
 
 def softsign(input: Any) -> Any:
     """`x / (1 + |x|)`."""
-    return xp.divide(input, xp.abs(input) + 1)
+    (x,), dtype = floats(input)
+    return result_as(x / (xp.abs(x) + 1), dtype)
 
 
 def tanhshrink(input: Any) -> Any:
     """`x - tanh(x)`."""
-    return xp.subtract(input, xp.tanh(input))
+    (x,), dtype = floats(input)
+    return result_as(x - xp.tanh(x), dtype)
 
 
 def hardshrink(input: Any, lambd: float = 0.5) -> Any:
     """0 within `lambd` of 0, else `x`."""
-    return xp.where(xp.abs(input) <= lambd, 0, input)
+    (x,), dtype = floats(input)
+    return result_as(xp.where(xp.abs(x) <= lambd, 0, x), dtype)
 
 
 def softshrink(input: Any, lambd: float = 0.5) -> Any:
     """`x` moved towards 0 by `lambd`, and no further."""
     if lambd < 0:
         raise ArgumentValueError(f"lambd must be at least 0; got {lambd}.")
-    return xp.where(xp.abs(input) <= lambd, 0, xp.subtract(input, xp.sign(input) * lambd))
+    (x,), dtype = floats(input)
+    return result_as(xp.where(xp.abs(x) <= lambd, 0, x - xp.sign(x) * lambd), dtype)
 
 
 def glu(input: Any, dim: int = -1) -> Any:

@@ -38,12 +38,17 @@ def floats(*operands: Any) -> tuple[list[Any], DType]:
 
 
 def result_as(x: Any, dtype: DType) -> Any:
-    return x if dtype != _HALF else box(ops.convert(array_value(x), dtype))
+    """Undoes any widening, by `floats` or by an option that is one of NumPy's float64 scalars."""
+    return x if dtype_of(value := array_value(x)) == dtype else box(ops.convert(value, dtype))
 
 
 def delivered(result: Any, input: Any, inplace: bool) -> Any:
     """`result`, written over `input` if asked. A transform never changes a captured plain array."""
     if inplace and (type(input) is Handle or (is_plain_array(input) and current_frame() is None)):
+        if dtype_of(array_value(input)).kind != dtype_of(array_value(result)).kind:
+            raise ArgumentTypeError(
+                f"inplace=True cannot write floats over {input.dtype}. Convert the input."
+            )
         input[...] = result
         return input
     return result

@@ -28,12 +28,16 @@ def like(x: Any, other: Any) -> Any:
     return box(cast(other, dtype_of(unbox(x))))
 
 
-def _pair(name: str, input: Any, target: Any) -> tuple[Any, Any, DType]:
-    (x,), dtype = floats(input)
+def _with_target(input: Any, target: Any) -> tuple[Any, Any, DType]:
     if dtype_of(unbox(target)).kind in "iub":
-        y = like(x, target)
-    else:
-        (x, y), dtype = floats(input, target)
+        (x,), dtype = floats(input)
+        return x, like(x, target), dtype
+    (x, y), dtype = floats(input, target)
+    return x, y, dtype
+
+
+def _pair(name: str, input: Any, target: Any) -> tuple[Any, Any, DType]:
+    x, y, dtype = _with_target(input, target)
     if tuple(x.shape) != tuple(y.shape):
         raise ShapeError(
             f"{name}: the input has shape {tuple(x.shape)} and the target {tuple(y.shape)}. Make them equal."
@@ -134,7 +138,7 @@ def multilabel_soft_margin_loss(
 
 def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Any:
     """`target * (log(target) - input)`. The divergence itself is `reduction="batchmean"`."""
-    (x, y), dtype = floats(input, target)
+    x, y, dtype = _with_target(input, target)
     # A class that the target rules out contributes 0, whatever the input gives it.
     absent = y == (-math.inf if log_target else 0)
     logs = xp.where(absent, 0, y) if log_target else xp.log(xp.where(absent, 1, y))

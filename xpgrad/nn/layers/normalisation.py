@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from xpgrad.core import xp
-from xpgrad.core.operands import as_shape
+from xpgrad.core.operands import array_value, as_shape
 from xpgrad.errors import ArgumentValueError, ShapeError
 from xpgrad.nn import functional as F
 from xpgrad.nn import init
@@ -57,15 +57,16 @@ class _ChannelNorm(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _check(self, input: Any) -> None:
-        if len(input.shape) not in self._ranks:
+    def _checked_rank(self, input: Any) -> int:
+        if len(shape := tuple(array_value(input).shape)) not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
-            raise ShapeError(f"{type(self).__name__} takes {ranks} axes, not the shape {tuple(input.shape)}.")
+            raise ShapeError(f"{type(self).__name__} takes {ranks} axes, not the shape {shape}.")
+        return len(shape)
 
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Any) -> Any:
-        self._check(input)
+        self._checked_rank(input)
         training, momentum, count = self.training, self.momentum or 0.0, None
         running = self.running_mean, self.running_var
         if training and not self.track_running_stats:
@@ -98,8 +99,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Any) -> Any:
-        self._check(input)
-        if len(input.shape) == self._ranks[0]:
+        if self._checked_rank(input) == self._ranks[0]:
             return xp.squeeze(_InstanceNorm.forward(self, xp.expand_dims(input, axis=0)), 0)
         own = self.training or not self.track_running_stats
         return F.instance_norm(

@@ -193,7 +193,7 @@ class _Layers(_Recurrent):
         if is_single:
             x, state = xp.squeeze(x, 1), tuple(xp.squeeze(part, 1) for part in state)
         x = xp.permute_dims(x, (1, 0, 2)) if is_swapped else x
-        return PackedSequence(x, lengths) if packed else x, kind.whole(state)
+        return PackedSequence._of(x, lengths) if packed else x, kind.whole(state)
 
 
 class RNN(_Layers):

@@ -6,7 +6,7 @@ import math
 from typing import Any, ClassVar
 
 from xpgrad.core import xp
-from xpgrad.core.operands import as_axis
+from xpgrad.core.operands import array_value, as_axis
 from xpgrad.errors import ArgumentValueError
 from xpgrad.nn import functional as F
 from xpgrad.nn.functional.arguments import per_axis
@@ -30,7 +30,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Any) -> Any:
-        shape = tuple(input.shape) or (1,)
+        shape = tuple(array_value(input).shape) or (1,)
         first, last = (as_axis(axis, len(shape)) for axis in (self.start_dim, self.end_dim))
         if first > last:
             raise ArgumentValueError(f"start_dim ({first}) comes after end_dim ({last}).")
@@ -44,8 +44,8 @@ class Unflatten(Module):
         self.dim, self.unflattened_size = dim, tuple(unflattened_size)
 
     def forward(self, input: Any) -> Any:
-        axis = as_axis(self.dim, len(input.shape))
-        return xp.reshape(input, (*input.shape[:axis], *self.unflattened_size, *input.shape[axis + 1 :]))
+        axis = as_axis(self.dim, len(shape := array_value(input).shape))
+        return xp.reshape(input, (*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))
 
 
 class Upsample(Module):
@@ -100,6 +100,29 @@ class PixelUnshuffle(Module):
 
     def forward(self, input: Any) -> Any:
         return F.pixel_unshuffle(input, self.downscale_factor)
+
+
+class Unfold(Module):
+    """`functional.unfold` as a module."""
+
+    def __init__(self, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> None:
+        self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
+
+    def forward(self, input: Any) -> Any:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(Module):
+    """`functional.fold` as a module."""
+
+    def __init__(
+        self, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+    ) -> None:
+        self.output_size, self.kernel_size = output_size, kernel_size
+        self.dilation, self.padding, self.stride = dilation, padding, stride
+
+    def forward(self, input: Any) -> Any:
+        return F.fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class _Pad(Module):

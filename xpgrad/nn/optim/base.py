@@ -14,6 +14,7 @@ from xpgrad.core.operands import cast
 from xpgrad.core.parameters import ParameterTree
 from xpgrad.core.values import Value, dtype_of, is_inexact, join, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, UnsupportedError
+from xpgrad.nn.absent import Absent
 from xpgrad.nn.optim.groups import make_groups
 from xpgrad.nn.optim.memory import Memory
 from xpgrad.nn.optim.numbers import working_dtype
@@ -122,6 +123,7 @@ class Optimizer(Stateful, Resumable):
     """The base of the optimisers. Options are attributes, and by group keys of `param_groups[i]`."""
 
     lr = Option()
+    step, zero_grad = (Absent("Write optimiser.update(model, xg.grad(loss)(model)).") for _ in range(2))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here, since with PyTorch's `Adam(parameters, lr=0.1)` the call of `__init__` itself would fail.

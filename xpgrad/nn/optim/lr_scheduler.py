@@ -19,6 +19,7 @@ from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast
 from xpgrad.core.values import Spec, Value, concrete
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
+from xpgrad.nn.functional.arguments import one_of
 from xpgrad.nn.optim.base import Optimizer
 from xpgrad.nn.optim.numbers import Number
 from xpgrad.nn.resumable import Commit, Resumable
@@ -51,12 +52,6 @@ def _fraction(name: str, given: Any, *, may_be_zero: bool = True) -> float:
         least = "at least" if may_be_zero else "above"
         raise ArgumentValueError(f"{name} must be {least} 0 and at most 1; got {given!r}.")
     return number
-
-
-def _one_of(name: str, given: str, *choices: str) -> str:
-    if given not in choices:
-        raise ArgumentValueError(f"{name} must be one of {choices}; got {given!r}.")
-    return given
 
 
 def _per_group(name: str, given: Any, optimizer: Optimizer) -> list[Any]:
@@ -340,7 +335,7 @@ class OneCycleLR(LRScheduler):
         if total_steps is None:
             total_steps = whole("epochs", epochs, 1) * whole("steps_per_epoch", steps_per_epoch, 1)
         self.total_steps = whole("total_steps", total_steps, 1)
-        self.anneal_strategy = _one_of("anneal_strategy", anneal_strategy, "cos", "linear")
+        self.anneal_strategy = one_of(anneal_strategy, "anneal_strategy", "cos", "linear")
         if not (_real("div_factor", div_factor) and _real("final_div_factor", final_div_factor)):
             raise ArgumentValueError("div_factor and final_div_factor must be above 0.")
         rising = _fraction("pct_start", pct_start) * self.total_steps
@@ -413,8 +408,8 @@ class ReduceLROnPlateau(LRScheduler):
         min_lr: Any = 0.0,
         eps: float = 1e-8,
     ) -> None:
-        self.mode = _one_of("mode", mode, "min", "max")
-        self.threshold_mode = _one_of("threshold_mode", threshold_mode, "rel", "abs")
+        self.mode = one_of(mode, "mode", "min", "max")
+        self.threshold_mode = one_of(threshold_mode, "threshold_mode", "rel", "abs")
         self.factor, self.threshold = _real("factor", factor, 1), _real("threshold", threshold)
         self.patience, self.cooldown = whole("patience", patience, 0), whole("cooldown", cooldown, 0)
         self.min_lrs = [_real("min_lr", rate) for rate in _per_group("min_lr", min_lr, optimizer)]
