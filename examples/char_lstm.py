@@ -24,7 +24,7 @@ BATCH, LENGTH = 32, 48
 class CharLSTM(nn.Module):
     """From character numbers of shape (N, T) to the logits of each next one, and the last state."""
 
-    def __init__(self, characters, width=256, layers=1):
+    def __init__(self, characters, width=128, layers=1):
         self.embedding = nn.Embedding(characters, 32)
         self.lstm = nn.LSTM(32, width, layers, batch_first=True)
         self.head = nn.Linear(width, characters)
@@ -35,9 +35,9 @@ class CharLSTM(nn.Module):
 
 
 def python_help():
-    """Each paragraph once, as the topics overlap and the held-out text must be new."""
+    """Each paragraph of prose once, as the topics overlap and the held-out text must be new."""
     paragraphs = (" ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n"))
-    return "\n".join(dict.fromkeys(paragraphs))
+    return "\n".join(dict.fromkeys(text for text in paragraphs if text.endswith(".")))
 
 
 def split_rows(text):
@@ -93,7 +93,7 @@ def main(argv=None):
     parser.add_argument("--backend", default=xg.get_backend(), help="numpy, cupy, dpnp, ...")
     parser.add_argument("--text", type=Path, help="a UTF-8 file to learn")
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--width", type=int, default=256, help="the size of the LSTM's state")
+    parser.add_argument("--width", type=int, default=128, help="the size of the LSTM's state")
     parser.add_argument("--layers", type=int, default=1)
     parser.add_argument("--characters", type=int, default=300, help="how many to write")
     parser.add_argument("--temperature", type=float, default=0.6, help="0 always takes the likeliest")

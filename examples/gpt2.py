@@ -179,13 +179,13 @@ def main(argv=None):
     with xg.use_backend(args.backend):
         xg.seed(args.seed)
         model = pretrained(args.weights)
-        print(tokenizer.decode(generate(model, prompt, args.tokens, args.top_k)))
+        print(tokenizer.decode(generate(model, prompt, args.tokens, args.top_k)).rstrip())
         if args.steps:
             output = args.output or Path(tempfile.mkdtemp(prefix="gpt2-"))
             output.mkdir(parents=True, exist_ok=True)
             text = args.text.read_text("utf-8") if args.text else python_help()
             fine_tune(model, tokenizer.encode(text).ids, args)
-            print(tokenizer.decode(generate(model, prompt, args.tokens, args.top_k)))
+            print(tokenizer.decode(generate(model, prompt, args.tokens, args.top_k)).rstrip())
             xg.save(output / "gpt2.safetensors", model)
             print(f"Wrote gpt2.safetensors to {output}")
 

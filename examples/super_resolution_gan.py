@@ -89,19 +89,21 @@ def patches(photos, count, size, random):
     return xp.asarray(np.float32(chosen / 255))
 
 
-def train(generator, critic, batches):
+def train(generator, critic, photos, steps, random):
     for_generator, for_critic = optim.Adam(lr=5e-3), optim.Adam(lr=2e-3, betas=(0.5, 0.99))
+    schedule = optim.lr_scheduler.CosineAnnealingLR(for_generator, steps)
 
     @xg.jit
     def step(real):
         (loss, fake), gradients = xg.value_and_grad(generator_loss, has_aux=True)(generator, critic, real)
         for_generator.update(generator, gradients)
+        schedule.step()
         critics_loss, gradients = xg.value_and_grad(critic_loss)(critic, real, fake)
         for_critic.update(critic, gradients)
         return loss, critics_loss
 
-    for number, real in enumerate(batches, 1):
-        losses = step(real)
+    for number in range(1, steps + 1):
+        losses = step(patches(photos, 16, 24, random))
         if number % 50 == 0:
             print(f"step {number}: generator loss {float(losses[0]):.4f}, critic loss {float(losses[1]):.3f}")
 
@@ -136,12 +138,8 @@ def main(argv=None):
     training, held_out = np.split(np.stack(load_sample_images().images), [285], axis=1)
     with xg.use_backend(args.backend):
         xg.seed(args.seed)
-        generator, critic, random = (
-            Generator(args.width),
-            Critic(args.width),
-            np.random.default_rng(args.seed),
-        )
-        train(generator, critic, (patches(training, 16, 24, random) for _ in range(args.steps)))
+        generator, critic = Generator(args.width), Critic(args.width)
+        train(generator, critic, training, args.steps, np.random.default_rng(args.seed))
         compare(generator, patches(held_out, 32, 64, np.random.default_rng(0)), output / "photos.png")
     xg.save(output / "gan.safetensors", {"generator": generator, "critic": critic})
     print(f"Wrote photos.png and gan.safetensors to {output}")
