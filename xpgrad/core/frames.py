@@ -123,6 +123,25 @@ class Frame:
             self.parent.watch(holder, attribute, written=written)
 
 
+class _Released:
+    def __init__(self, outer: Rerun) -> None:
+        self.narrowed = outer.narrowed
+
+    def hold(self, value: Value) -> Value:
+        return value
+
+
+class RuleFrame(Frame):
+    """For a custom rule. Differences hold nothing in it fixed, or a wrong second derivative would agree."""
+
+    __slots__ = ()
+
+    def __init__(self, backend: Backend | None = None) -> None:
+        super().__init__(backend)
+        if self.rerun is not None:
+            self.rerun = _Released(self.rerun)
+
+
 _current: ContextVar[Frame | None] = ContextVar("xpgrad_frame", default=None)
 _module_backend: ContextVar[Backend | None] = ContextVar("xpgrad_module_backend", default=None)
 current_frame = _current.get
