@@ -5,9 +5,13 @@ import os
 import time
 from unittest import mock
 
+import numpy as np
 import pytest
 
+import xpgrad as xg
 from tests.compiler import fuzz, trials
+from tests.helpers import assert_close, compiled
+from xpgrad import xp
 from xpgrad.compiler import lower
 from xpgrad.core import aliasing
 from xpgrad.core import primitives as ops
@@ -90,3 +94,17 @@ def test_the_fuzzer_takes_a_range_of_seeds_and_several_processes(tmp_path, capsy
 def test_the_fuzzer_refuses_to_run_nothing(arguments):
     with pytest.raises(SystemExit, match="2"):
         fuzz.main(arguments.split())
+
+
+def test_a_loop_that_is_left_with_nothing_but_a_check_compiles():
+    def f(x, ids):
+        def step(carry, _):
+            return (carry[1], xp.ones_like(x)), xp.take(carry[1], ids)
+
+        return xp.sum(xg.scan(step, (x * x, xp.tanh(x)), length=1)[0][0])
+
+    x = np.array([0.5, -1.0])
+    curvature = compiled(xg.grad(lambda x, ids: xp.sum(xg.grad(f)(x, ids))))
+    assert_close(curvature(x, np.array([1])), -2 * np.tanh(x) / np.cosh(x) ** 2)
+    with pytest.raises(IndexError, match="out of range for an axis"):
+        curvature(x, np.array([2]))

@@ -113,7 +113,8 @@ def _trimmed(node: Node, needed: set[Var]) -> Node:
     loop = Loop(**node.params)
     _, carry_vars, _ = loop.split(loop.body.inputs)
     keep = [var in needed for var in node.outputs]
-    keep[0] |= loop.stops
+    if loop.stops:
+        keep[0] = True
     while True:
         body = Graph(
             loop.body.inputs, loop.body.nodes, [a for a, flag in zip(loop.body.outputs, keep) if flag]
