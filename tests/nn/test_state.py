@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import xpgrad as xg
-from tests.helpers import assert_close, compiled
+from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled
 from xpgrad import nn, xp
 
 
@@ -153,3 +153,35 @@ def test_bfloat16_tensors_and_those_that_need_a_gradient_load():
     theirs, own = torch.nn.Linear(2, 2).bfloat16(), nn.Linear(2, 2)
     own.load_state_dict(dict(theirs.named_parameters()))
     assert_close(own.weight.value, theirs.weight.detach().float().numpy(), 0)
+
+
+@EAGER_AND_COMPILED
+def test_a_functional_call_differentiates_through_a_training_step(wrap, exact_engine):
+    def adapted_loss(library, call, model, x):
+        def loss(weights):
+            return (call(model, weights, x)[0] ** 2).sum()
+
+        def outer(weights):
+            return loss({key: weights[key] - 0.1 * g for key, g in library.grad(loss)(weights).items()})
+
+        return outer
+
+    x, model, theirs = np.arange(6.0).reshape(3, 2), nn.GRU(2, 2).double(), torch.nn.GRU(2, 2).double()
+    weights, before = {key: 0.5 * value for key, value in model.state_dict().items()}, model.state_dict()
+    expected = torch.func.grad(adapted_loss(torch.func, torch.func.functional_call, theirs, torch.tensor(x)))(
+        {key: torch.tensor(value) for key, value in weights.items()}
+    )
+    found = wrap(xg.grad(adapted_loss(xg, nn.functional_call, model, x), engine=exact_engine))(weights)
+    for key, value in model.state_dict().items():
+        assert_close(found[key], expected[key].numpy(), 1e-9)
+        assert_close(value, before[key], 0)
+
+
+def test_a_functional_call_runs_an_ensemble_and_keeps_other_writes():
+    norm, x = nn.BatchNorm1d(1, eps=0), np.array([[1], [3]], "f4")
+    found = xg.vmap(lambda w: nn.functional_call(norm, {"weight": w}, x))(np.array([[2], [5]], "f4"))
+    assert_close(found, [[[-2], [2]], [[-5], [5]]])
+    assert type(nn.functional_call(norm, {"running_mean": np.ones(1, "f4")}, x)) is np.ndarray
+    assert norm.num_batches_tracked.value == 2 and norm.running_mean.value == np.float32(0.2)
+    with pytest.raises(ValueError, match="has no"):
+        nn.functional_call(norm, {"wieght": x}, x)

@@ -125,6 +125,7 @@ from xpgrad.nn.layers.transformer import (
     TransformerEncoderLayer,
 )
 from xpgrad.nn.module import Module
+from xpgrad.nn.stateless import functional_call
 
 __all__ = [
     "CELU",
@@ -255,6 +256,7 @@ __all__ = [
     "ZeroPad3d",
     "data",
     "functional",
+    "functional_call",
     "init",
     "optim",
     "utils",
