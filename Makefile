@@ -40,7 +40,7 @@ bench: .venv-bench/installed
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/$(BIN)/python -m pip install --quiet --editable ".[$(subst +,$(COMMA),$*)]"
+	.venv-$*/$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(subst +,$(COMMA),$*)]"
 	touch $@
 
 clean:

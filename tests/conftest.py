@@ -23,6 +23,12 @@ DPNP_HAS_WHEELS = sys.version_info < (3, 15) and (sys.platform, platform.machine
 REQUIRED = {"numpy", "strict"} | ({"dpnp"} if DPNP_HAS_WHEELS else set())
 
 
+def pytest_configure():
+    """On arrays this small, idle threads spin for longer than the work takes. Workers inherit this."""
+    for name in ("DPCPP_CPU_NUM_CUS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+
+
 def require(name):
     """Skip a backend that this machine cannot have. One that it must have fails instead."""
     try:
