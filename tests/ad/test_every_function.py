@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+from pathlib import Path
 
 import array_api_strict
 import numpy as np
@@ -15,6 +16,7 @@ import xpgrad as xg
 from tests.ad import problems
 from tests.ad.problems import ENGINES, Problem, for_calls
 from tests.ad.standard_names import FFT, LINALG, MAIN, STANDARD, lookup
+from tests.helpers import run_python
 from xpgrad import ad, core, jacobians, xp
 from xpgrad.core.primitive import PRIMITIVES
 from xpgrad.errors import UnsupportedError
@@ -46,7 +48,6 @@ TESTED_ELSEWHERE = {
     "custom_call": "tests/core/test_custom.py",
     "convolution": "tests/numpy",
     "unless": "tests/jacobians",
-    **dict.fromkeys(["conv", "conv_transpose", "conv_kernel"], "tests/nn/layers"),
     **dict.fromkeys(["norm_root", "watch"], "tests/core/linalg"),
     **dict.fromkeys(["pick", "put", "put_add"], "tests/core/test_writes_in_place.py"),
     **dict.fromkeys(["sparse_factorise", "sparse_solve"], "tests/sparse"),
@@ -200,11 +201,11 @@ def test_every_public_function_has_a_case():
             f"{prefix}.{name}" for name in module.__all__ if not inspect.isclass(getattr(module, name))
         }
     public |= {"einsum", "getitem", "setitem", *(name for name in xg.__all__ if name.startswith("segment_"))}
-    # The rest are a sparse matrix's operators and methods.
-    assert public == {name for name in CASES if name in public or not name.startswith("sparse.")}
+    # The rest are a sparse matrix's operators and methods, and the main layers.
+    assert public == {name for name in CASES if name in public or not name.startswith(("sparse.", "nn."))}
 
 
-def test_every_primitive_is_reached_by_a_case(monkeypatch):
+def unreached_primitives():
     reached = set()
     for package in (core, ad, jacobians):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -215,7 +216,7 @@ def test_every_primitive_is_reached_by_a_case(monkeypatch):
 
     # Only NumPy has ways round `impl`, so a gradient on another backend shows what a case is made of.
     for name, primitive in PRIMITIVES.items():
-        monkeypatch.setattr(primitive, "impl", noting(name, primitive.impl))
+        primitive.impl = noting(name, primitive.impl)
 
     def differentiate(call):
         with xg.use_backend("strict"):
@@ -231,4 +232,15 @@ def test_every_primitive_is_reached_by_a_case(monkeypatch):
                 differentiate(case.example(dtype))
     # Casts and the derivatives of special functions are made on first use.
     fixed = {name for name in PRIMITIVES if not name.startswith(("to_", "special."))}
-    assert sorted(fixed - reached) == sorted(TESTED_ELSEWHERE)
+    return sorted(fixed - reached)
+
+
+def test_every_primitive_is_reached_by_a_case():
+    # In a new process, since other tests add primitives to the registry and fill caches that skip `impl`.
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+        from tests.ad.test_every_function import unreached_primitives
+        print(*unreached_primitives())
+    """
+    assert run_python(code).split() == sorted(TESTED_ELSEWHERE)

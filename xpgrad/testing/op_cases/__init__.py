@@ -3,7 +3,7 @@
 To add ops, register them with `table.case` in a module that is imported here.
 """
 
-from xpgrad.testing.op_cases import extras, linalg, sparse, special, standard  # noqa: F401
+from xpgrad.testing.op_cases import extras, layers, linalg, sparse, special, standard  # noqa: F401
 from xpgrad.testing.op_cases.reference import REFERENCE
 from xpgrad.testing.op_cases.table import CASES, Case, Example
 
