@@ -210,3 +210,11 @@ def test_outside_transforms_a_function_of_several_ops_is_judged_by_its_result():
 def test_a_scalar_nan_is_followed_through_a_broadcast():
     assert caught(xg.jit(lambda x: xp.broadcast_to(xp.log(xp.sum(-x)), (2,))), X).op == "log"
     assert caught(xg.grad(xp.sqrt, engine="finite_diff"), 0.0).op == "sqrt"
+
+
+def test_an_infinity_in_an_argument_is_not_blamed_on_the_first_op():
+    with (
+        pytest.raises(FloatingPointError, match="infinity came from an array given to exp"),
+        xg.detect_nans(),
+    ):
+        xg.jit(lambda x: xp.exp(x) * 0)(np.array([1.0, np.inf]))

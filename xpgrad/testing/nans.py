@@ -152,7 +152,7 @@ class _Detector(Observer):
         op, where, described = self._place(name, rule)
         index = [int(n) for n in np.argwhere(nans)[0]]
         count = (
-            f" It is element {index}, the first of {int(nans.sum())}  among {nans.size}."
+            f" It is element {index}, the first of {int(nans.sum())} among {nans.size}."
             if nans.size > 1
             else ""
         )
@@ -214,12 +214,16 @@ class _Detector(Observer):
             array = on_host(value)
             nans = _carried(primitive, args, params, given, np.isnan(array))
             infinity = next((marks.infinity for marks in given if marks.infinity), "")
+            if not infinity and any(is_float(arg) and np.isinf(on_host(arg)).any() for arg in args):
+                infinity = f"an array given to {self._place(name, rule)[2]}"
             if (new := _unexplained(np.isnan(array), nans)).any():
                 how = _how(primitive, args, new, rule is not None)
                 how += f" The infinity came from {infinity}." if infinity else ""
                 nans[self._origin(name, how, new, rule=rule)] = new
             is_infinite = np.isinf(array).any()
-            self._mark(value, _Marks(nans, (infinity or self._place(name, rule)[2]) if is_infinite else ""))
+            if is_infinite and not infinity:
+                infinity = self._place(name, rule)[2]
+            self._mark(value, _Marks(nans, infinity if is_infinite else ""))
             if current_frame() is None:
                 made = _Marks({origin: mask for origin, mask in nans.items() if origin.is_made}, "")
                 # The caller gets it now, unless a function that expects NaNs has more ops to run.
