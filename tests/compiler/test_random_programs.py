@@ -98,13 +98,14 @@ def test_the_fuzzer_refuses_to_run_nothing(arguments):
 
 def test_a_loop_that_is_left_with_nothing_but_a_check_compiles():
     def f(x, ids):
-        def step(carry, _):
-            return (carry[1], xp.ones_like(x)), xp.take(carry[1], ids)
+        def step(_, i):
+            xp.take(x, i)
+            return None, None
 
-        return xp.sum(xg.scan(step, (x * x, xp.tanh(x)), length=1)[0][0])
+        xg.scan(step, None, ids)
+        return xp.sum(x**3)
 
-    x = np.array([0.5, -1.0])
-    curvature = compiled(xg.grad(lambda x, ids: xp.sum(xg.grad(f)(x, ids))))
-    assert_close(curvature(x, np.array([1])), -2 * np.tanh(x) / np.cosh(x) ** 2)
+    x, curvature = np.array([0.5, -1.0]), compiled(xg.grad(lambda x, ids: xp.sum(xg.grad(f)(x, ids))))
+    assert_close(curvature(x, np.array([0, 1])), 6 * x)
     with pytest.raises(IndexError, match="out of range for an axis"):
-        curvature(x, np.array([2]))
+        curvature(x, np.array([0, 2]))

@@ -197,6 +197,9 @@ class Writer:
         if self.smooth or self.below(2):
             return self.constant(shape, dtype, -size * negative, size - 1)
         computed = f"{self.fitted(shape, dtype, exactly=True)} % {size}"
+        if len(shape) > 1:
+            # NumPy writes in memory order, so only in C order is it the last of repeated indices that wins.
+            computed = f"xp.reshape(xp.reshape({computed}, ({math.prod(shape)},)), {shape})"
         return f"{computed} - {size}" if negative and self.below(3) == 0 else computed
 
 
