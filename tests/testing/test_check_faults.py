@@ -116,6 +116,8 @@ SECOND_ORDER = {
     "a constant slope": with_vjp(
         xp.sin, lambda x, g: g * xg.stop_gradient(xp.ones_like(x)) * with_vjp(xp.cos, lambda x, g: 0 * g)(x)
     ),
+    "a stopped slope in a backward rule": with_vjp(xp.sin, lambda x, g: g * xg.stop_gradient(xp.cos(x))),
+    "a stopped slope in a tangent rule": with_jvp(xp.sin, lambda x, t: t * xg.stop_gradient(xp.cos(x))),
     "an inner sign": with_jvp(xp.sin, lambda x, t: t * with_jvp(xp.cos, lambda x, t: t * xp.sin(x))(x)),
     "an inner 0.1%": with_vjp(
         xp.exp, lambda x, g: g * with_vjp(xp.exp, lambda x, g: 1.001 * g * xp.exp(x))(x)
@@ -369,3 +371,11 @@ def test_a_fault_in_one_bias_of_a_large_model_is_found_in_few_evaluations():
     )
     assert "argument 0.2.bias" in report.outcomes[0].reason
     assert report.outcomes[0].culprit.op == "mine"
+
+
+def test_a_rule_that_is_wrong_only_late_in_a_loop_is_named():
+    late = with_jvp(xp.square, lambda x, t: t * xp.where(x > 10, x, 2 * x))
+    (found,) = culprits(
+        lambda x: xg.scan(lambda total, v: (total + late(v), total), x[0], x)[0], np.arange(11.0) + 0.5
+    )
+    assert (found.op, found.part) == ("mine", "derivative")

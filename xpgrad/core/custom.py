@@ -16,7 +16,7 @@ from xpgrad.core.aliasing import Origin
 from xpgrad.core.boundary import Results, backend_among
 from xpgrad.core.cells import Cell, Stateful, without_derivative
 from xpgrad.core.custom_call import Backward, Rules, custom_call
-from xpgrad.core.frames import Frame, current_frame
+from xpgrad.core.frames import Frame, RuleFrame, current_frame
 from xpgrad.core.handle import Handle, is_weak, weak
 from xpgrad.core.operands import array_value, as_ints, box, is_array, unbox, unshared
 from xpgrad.core.transfer import detached
@@ -98,9 +98,13 @@ class _Call:
         self.backend = backend
 
     def _invoke(
-        self, function: Callable[..., Any], values: Sequence[Value], read: Callable[[Any], Any]
+        self,
+        function: Callable[..., Any],
+        values: Sequence[Value],
+        read: Callable[[Any], Any],
+        kind: type[Frame],
     ) -> Any:
-        with Frame(self.backend) as frame:
+        with kind(self.backend) as frame:
             args = list(self.arguments.fill(values))
             for number in sorted(self.fixed):
                 args.insert(number, self.fixed[number])
@@ -113,7 +117,7 @@ class _Call:
         return list(map(array_value, leaves))
 
     def primal(self, values: Sequence[Value]) -> list[Value]:
-        return self._invoke(self.owner.function, values, self._outputs)  # type: ignore[no-any-return]
+        return self._invoke(self.owner.function, values, self._outputs, Frame)  # type: ignore[no-any-return]
 
     def forward(self, values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
         if self.owner.rules is None:
@@ -127,14 +131,14 @@ class _Call:
                 )
             return self._outputs(result[0]), *_Template.split(result[1])
 
-        outputs, template, residuals = self._invoke(self.owner.rules[0], values, read)
+        outputs, template, residuals = self._invoke(self.owner.rules[0], values, read, RuleFrame)
         specs = list(map(spec_of, values))
         return outputs, residuals, functools.partial(self._backward, template, specs)
 
     def push(self, values: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         assert self.owner.jvp_rule is not None
         name = self.owner.name
-        with Frame(self.backend) as frame:
+        with RuleFrame(self.backend) as frame:
             result = self.owner.jvp_rule(
                 *(self.fixed[number] for number in sorted(self.fixed)),
                 self.arguments.fill(values),
@@ -153,7 +157,7 @@ class _Call:
     ) -> list[Value]:
         assert self.owner.rules is not None
         name, parts = self.owner.name, self.arguments.structure.children()
-        with Frame(self.backend):
+        with RuleFrame(self.backend):
             fixed = [self.fixed[number] for number in sorted(self.fixed)]
             found = self.owner.rules[1](
                 *fixed, template.fill(residuals), self.out_structure.unflatten(map(Handle, cotangents))
