@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.cells import without_derivative
 from xpgrad.core.operands import as_shape, box, unbox
-from xpgrad.core.values import Shape
+from xpgrad.core.values import Shape, dtype_of
 from xpgrad.errors import ArgumentValueError, ShapeError
 from xpgrad.nn.functional.arguments import floats, per_axis, require_shape, result_as
 
@@ -48,7 +49,9 @@ def _by_channel(x: Any, name: str, **vectors: Any) -> list[Any]:
 def _track(running: Any, seen: Any, momentum: Any) -> None:
     if running is not None:
         seen = box(without_derivative(unbox(xp.mean(xp.reshape(seen, seen.shape[:2]), axis=0))))
-        running[...] = xp.multiply(running, 1 - momentum) + seen * momentum
+        updated = unbox(xp.multiply(running, 1 - momentum) + seen * momentum)
+        # A cast by the assignment would tell finite differences that the result has lost precision.
+        running[...] = box(ops.convert(updated, dtype_of(unbox(running))))
 
 
 def _channel_norm(
