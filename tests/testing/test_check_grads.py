@@ -322,7 +322,9 @@ def test_values_alone_integers_and_empty_arrays():
     report = xg.check_grads(lambda n, x: (n * 2, x > 0, 1.5), np.arange(3), X, order=0, **both)
     assert statuses(report, "compiled") == {("numpy", "values"): "passed", ("strict", "values"): "passed"}
     failure(off_by_one, np.array([2**62]), order=0, **both)
-    assert "values only" in reason(xg.check_grads(xp.argmax, X, **FAST))
+    for f, x in (xp.argmax, X), (xp.sum, np.zeros(0)):
+        report = xg.check_grads(f, x, raises=False, **FAST)
+        assert not report.passed and "give order=0" in reason(report)
     assert xg.check_grads(lambda p: xp.sum(p[0]) + xp.sum(p[1] ** 2), [np.zeros((0, 2)), X], order=2, **FAST)
     with pytest.raises(TypeError, match="Cannot differentiate"):
         xg.check_grads(xp.sin, np.arange(3), raises=False)
@@ -393,3 +395,25 @@ def test_differences_allow_a_discarded_nan_and_a_write_to_a_lifted_array():
 def test_a_slope_that_noise_hides_is_no_pass_beside_one_that_it_does_not():
     report = failure(xp.add, np.array([-7e16]), np.array([1e-9]), argnums=(0, 1), **FAST).report
     assert "too noisy" in reason(report)
+
+
+def test_a_float32_kernel_behind_a_custom_rule_is_judged_at_its_own_precision():
+    def wrapped(factor):
+        f = xg.custom_vjp(lambda x: xp.asarray(np.sin(np.asarray(x, "float32")).astype(x.dtype)))
+        f.defvjp(lambda x: (f(x), x), lambda x, g: (g * xp.cos(x) * factor,))
+        return f
+
+    x = np.random.default_rng(0).normal(size=300).astype("float32")
+    report = xg.check_grads(wrapped(1), x, **FAST)
+    assert all(outcome.error < 0.11 for outcome in report.outcomes if outcome.status == "passed")
+    failure(wrapped(1.01), x, engines=["tape"], **FAST)
+
+
+def test_running_statistics_in_float32_do_not_blunt_the_reference():
+    xg.seed(0)
+    model = nn.Sequential(nn.Linear(5, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 1))
+    x = np.random.default_rng(0).normal(size=(8, 5)).astype("float32")
+    options = {"engines": ["tape"], **FAST}
+    assert reason(xg.check_grads(lambda m: xp.sum(m(x)), model, **options)) == ""
+    slightly_wrong = sine_with_rule(lambda x: 1.0001 * xp.cos(x))
+    failure(lambda m: xp.sum(slightly_wrong(m(x))), model, **options)

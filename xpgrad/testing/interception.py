@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeAlias
 
-from xpgrad.ad.flattening import FlatCall
+from xpgrad.ad import flattening
 from xpgrad.ad.forward import Forward
 from xpgrad.ad.tape import Tape
 from xpgrad.compiler.jit import Jitted
@@ -58,9 +58,8 @@ class Observer:
     def entry(self) -> FrameType:
         """The running call from users' code into xpgrad."""
         frame, caller = sys._getframe(), user_frame()
-        while (
-            (outer := frame.f_back) and outer is not caller and outer.f_code is not FlatCall.__call__.__code__
-        ):
+        # The function that is differentiated may be one of xpgrad's, with no line of users' in between.
+        while (outer := frame.f_back) and outer is not caller and outer.f_globals is not vars(flattening):
             frame = outer
         return frame
 

@@ -17,6 +17,8 @@ from xpgrad.testing.checking.tolerance import Tolerance
 from xpgrad.testing.checking.values import ValueCheck
 from xpgrad.testing.checking.vectors import Layout, packed
 
+NO_FLOATS = "no floating-point elements go in, or none come out. To compare values alone, give order=0"
+
 
 class Agreement(NamedTuple):
     error: float
@@ -96,8 +98,9 @@ class Comparison:
             error = self.values.check(runner)
             if not self.values.vector.size:
                 raise NoReference("the result has no elements")
-            note = "values only: no floating-point elements go in, or none come out"
-            return Agreement(error, [note] if self.asked_order else [])
+            if self.asked_order:
+                raise NoReference(NO_FLOATS)
+            return Agreement(error, [])
         errors, notes, rough = [], [], False
         for order in map(self.at_order, range(1, self.order + 1)):
             if order.number == 1 and (order.reference.rough.any() or order.point is not self.point):

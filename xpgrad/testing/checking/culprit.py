@@ -13,6 +13,7 @@ import numpy as np
 from xpgrad.backends.base import Backend
 from xpgrad.backends.selection import use_backend
 from xpgrad.core import primitives as ops
+from xpgrad.core.custom_call import custom_call
 from xpgrad.core.rules import Rearranging
 from xpgrad.core.values import spec_of
 from xpgrad.errors import MixedBackendsError, UnsupportedError
@@ -26,6 +27,8 @@ from xpgrad.testing.report import Culprit
 
 # Of the ops that share a line and their shapes, as in a loop, this many are checked one by one.
 _MOST_ALIKE = 8
+# If those are right, this many more calls of custom rules are tried before the dearer bisection.
+_MOST_CUSTOM = 256
 # Alone, these do not have the derivative of their values: that comes from the ops around them.
 _NOT_SELF_CONTAINED = {"differentiated_as", "a root", "vanishing", "watch", "stop_gradient"}
 _ORDINALS = {0: "value", 1: "derivative", 2: "second derivative", 3: "third derivative"}
@@ -109,7 +112,10 @@ class Search:
 
     def culprit(self, cell: Runner, order: int, *, errors: bool = False) -> Culprit | None:
         steps = self.steps(cell.backend, order)
-        for step in _samples(steps):
+        sampled = {id(step): step for step in _samples(steps)}
+        custom = [step for step in steps if step.primitive is custom_call and id(step) not in sampled]
+        custom = [step for step in custom if step.name not in _NOT_SELF_CONTAINED][:_MOST_CUSTOM]
+        for step in (*sampled.values(), *custom):
             if found := self._fault_in(step, cell, order, errors=errors):
                 return self._described(step, found, cell, order)
         return None if errors else self._in_combination(steps, cell, order)
@@ -191,15 +197,8 @@ class Search:
         if step.primitive in (ops.less, ops.less_equal, ops.equal, ops.not_equal):
             return step.args[0] is not step.args[1] and bool(np.any(np.equal(*map(on_host, step.args))))
         if step.primitive is ops.argsort:
-            return bool(
-                np.any(
-                    np.diff(
-                        np.sort(on_host(step.args[0]), step.params.get("axis", -1)),
-                        axis=step.params.get("axis", -1),
-                    )
-                    == 0
-                )
-            )
+            axis = step.params.get("axis", -1)
+            return not np.diff(np.sort(on_host(step.args[0]), axis), axis=axis).all()
         if isinstance(step.primitive, Rearranging) or not any(map(is_float, step.outputs)):
             return False
         order = self._of_step(step, self.whole.home, 1).at_order(1)

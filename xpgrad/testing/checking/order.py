@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _NEGLIGIBLE = 1e-9
 # The share of the largest slope that rounding may cost in float64.
 _MOST_LOST = 1e-2
+# Agreement to no better than this share of the largest slope shows nothing.
+VACUOUS_ERROR = 0.1
 # Up to this many results or arrays are probed one by one, to find the worst.
 _MOST_SINGLED_OUT = 64
 
@@ -187,7 +189,10 @@ class Order:
             raise NoReference(
                 f"finite differences are too noisy here: their error, {error:.0e}, hides a slope"
             )
-        return trial.relative_error()
+        error = trial.relative_error()
+        if wide is None and self.tolerance.atol is None and error > VACUOUS_ERROR + self.tolerance.relative:
+            raise NoReference(f"rounding is too coarse here: it would excuse this error of {error:.0e}")
+        return error
 
     def _require_fit(self, runner: Runner, sweep: str, trial: _Trial) -> None:
         if trial.fits():
@@ -234,9 +239,10 @@ class Order:
             what = "no finite slope" if reference.is_singular else "a kink or a jump"
             notes.append(f"left out {first}{f' and {others} more' if others else ''}, where f has {what}")
         if reference.is_resolved():
-            doubt = MARGIN * largest(reference.error) / largest(reference.slope)
-            if doubt > max(10 * self.tolerance.relative, 1e-4):
-                notes.append(f"finite differences are noisy here, and would miss an error below {doubt:.0e}")
+            error = MARGIN * largest(reference.error)
+            if (doubt := error / largest(reference.slope)) > max(10 * self.tolerance.relative, 1e-4):
+                missed = f"an error below {doubt:.0e}" if doubt < 1 else f"a slope below {error:.0e}"
+                notes.append(f"finite differences are noisy here, and would miss {missed}")
         return notes
 
     def _disagreement(

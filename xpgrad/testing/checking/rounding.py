@@ -42,6 +42,18 @@ def _decides(primitive: Primitive, args: Sequence[Value], params: Params) -> boo
     return primitive.name in _STEPS or primitive.shape(*args, **params).dtype.kind in "biu"
 
 
+def _is_double(value: Value) -> bool:
+    return _is_float(value) and dtype_of(value) == np.float64
+
+
+def _was_single(value: Value) -> bool:
+    """Whether float64 numbers have float32's digits: no more, and too many to be round numbers."""
+    if not _is_double(value):
+        return False
+    digits = np.frexp(np.nan_to_num(on_host(value), posinf=0, neginf=0))[0]
+    return not np.any(digits * 2**24 % 1) and bool(np.any(digits * 2**16 % 1))
+
+
 class _Decisions(Observer):
     def __init__(self) -> None:
         super().__init__()
@@ -83,6 +95,23 @@ class _Jitter(Observer):
 
     def _random(self, array: Host) -> Host:
         return np.asarray(self.rng.uniform(-1, 1, array.shape))
+
+    def _moved_as_single(self, value: Value) -> Value:
+        if not _is_double(value):
+            return value
+        array = on_host(value)
+        return _like(value, array * (1 + _UNITS * float(np.finfo(np.float32).eps) * self._random(array)))
+
+    def custom(self, args: Sequence[Value], params: Params, run: Callable[[], list[Value]]) -> list[Value]:
+        """A custom function may wrap a float32 kernel, whose results have that many digits at any point."""
+        outputs = run()
+        if not any(map(_was_single, outputs)):
+            return outputs
+        with self.having(busy=True):
+            nearby = params["rules"].primal(list(map(self._moved_as_single, args)))
+            return [
+                self._moved_as_single(new) if _was_single(new) else old for new, old in zip(nearby, outputs)
+            ]
 
     def op(self, primitive: Primitive, args: Sequence[Value], params: Params, run: Method) -> Any:
         name, elementwise = primitive.name, isinstance(primitive, Elementwise)

@@ -17,13 +17,13 @@ from xpgrad.core.transfer import to
 from xpgrad.core.values import HOST_SCALARS, dtype_of
 from xpgrad.errors import UnsupportedError
 from xpgrad.testing.checker import check_grads
+from xpgrad.testing.checking.comparison import NO_FLOATS
+from xpgrad.testing.checking.order import VACUOUS_ERROR
 from xpgrad.testing.matrix.case import Case
 from xpgrad.testing.matrix.results import Cell, Column, Row, worst
 from xpgrad.testing.report import FAILED, MODES, NOT_RUN, PASSED, UNSUPPORTED, VALUES, Outcome
 
 NO_DERIVATIVE = Cell(NOT_RUN, reason="nothing to differentiate")
-# A pass with a caveat and an error this large says only that the reference is noise.
-_VACUOUS_ERROR = 0.1
 # Against a case's own reference, by the size in bytes of the narrowest float involved.
 _TOLERANCE = {8: 1e-9, 4: 1e-4, 2: 2e-2}
 
@@ -52,10 +52,11 @@ def _raised(error: Exception) -> Cell:
 
 def _cell(outcome: Outcome) -> Cell:
     if outcome.status == PASSED:
-        if outcome.reason and (outcome.error or 0) > _VACUOUS_ERROR:
+        if outcome.reason and (outcome.error or 0) > VACUOUS_ERROR:
             return Cell(NOT_RUN, reason=outcome.reason)
-        only_values = outcome.engine != VALUES and outcome.reason.startswith("values only")
-        return NO_DERIVATIVE if only_values else Cell(PASSED, outcome.error, outcome.reason)
+        return Cell(PASSED, outcome.error, outcome.reason)
+    if outcome.reason.endswith(NO_FLOATS):
+        return NO_DERIVATIVE
     culprit, reason = outcome.culprit, outcome.reason
     if culprit is not None:
         reason = str(culprit) if reason in str(culprit) else f"{reason.rstrip('.')}. {culprit}"
