@@ -28,7 +28,8 @@ def test_the_demo_learns_and_cross_checks(name, capsys):
     assert f"on {name}" in output and "1438 to train on, 359 held out" in output
     assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 96
     assert " 0 eager calls" in output and ("generated kernels" in output) == (name == "numpy")
-    assert output.count("passed") == 3 * len(xg.available_backends())
+    # Three engines eagerly, and the two exact ones compiled.
+    assert output.count("passed") == 5 * len(xg.available_backends())
 
 
 def test_an_unknown_backend_is_one_line(capsys):

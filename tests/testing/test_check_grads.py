@@ -277,6 +277,7 @@ def test_a_kink_is_named_and_the_rest_is_compared(f, x, words):
     [
         (xp.abs, 0.0, "not run", "kink"),
         (lambda x: xp.sin(x) + 1e17, 1.0, "not run", "noisy"),
+        (lambda x: xp.abs(xp.astype(x, xp.float32)), 0.0, "not run", "casts to a narrower float"),
         (lambda x: F.relu(x) - F.relu(-x), 0.0, "failed", "No rule is wrong"),
         (lambda x: xp.where(x * x == 4, 8.0, x**3), 2.0, "failed", "No rule is wrong"),
         (lambda x: x * np.random.default_rng().random(), 1.0, "failed", "another value each time"),

@@ -215,6 +215,11 @@ class Order:
         if self.reference.is_singular:
             refusal = f" ({type(sampler.refusal).__name__}: {sampler.refusal})" if sampler.refusal else ""
             return f"this point is at the edge of f's domain{refusal}"
+        if sampler.wide and sampler.epsilon > 1e-10:
+            return (
+                "f has a kink or a jump within the long steps that its casts to a narrower float call for "
+                "(cast to an argument's dtype instead)"
+            )
         return "f has a kink or a jump at this point"
 
     def _require_negligible(self, trial: _Trial, sweep: str) -> None:

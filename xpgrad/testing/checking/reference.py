@@ -66,8 +66,9 @@ class Reference:
         found = [self._ladder.along(vector, shortened=shortened) for vector in self.directions.vectors]
         slope, error, self.rough, blur = Slopes(*map(np.stack, zip(*found)))
         self.is_singular = not np.isfinite(error).all()
-        self.rows: Host = ~(self.rough.all(axis=0) if self.directions.are_units else self.rough.any(axis=0))
-        self.columns: Host = ~self.rough[:, self.rows].any(axis=1) & self.rows.any()
+        is_lost = self.rough.all(axis=0) if self.directions.are_units else self.rough.any(axis=0)
+        self.rows: Host = ~np.asarray(is_lost)
+        self.columns: Host = ~np.asarray(self.rough[:, self.rows].any(axis=1)) & self.rows.any()
         known = self.columns[:, None] & self.rows
         self.slope, self.error, self.blur = (np.where(known, part, 0) for part in (slope, error, blur))
         self._sizes = np.abs(self.slope) + _NOISE_FLOOR * self.error * (self.error > _UNDERFLOW)

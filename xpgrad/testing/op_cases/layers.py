@@ -143,7 +143,7 @@ def _(s: Source, call: Call) -> Built:
 
 def _attention(query: Any, key: Any, value: Any, *, is_causal: bool) -> Any:
     scores = query @ key.mT / math.sqrt(query.shape[-1])
-    is_seen = np.tri(*scores.shape[-2:], dtype=bool) | (not is_causal)
+    is_seen = np.tri(*scores.shape[-2:], dtype=np.bool) | (not is_causal)
     return _softmax(np.where(is_seen, scores, -np.inf), -1) @ value
 
 
