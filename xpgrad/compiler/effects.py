@@ -112,6 +112,11 @@ class Effects:
         objects = self.result.objects + (self.containers.objects if self.containers else [])
         return [reference for _, reference in objects] + [reference for reference, _ in self.cells]
 
+    def write_cells(self, values: Sequence[Value]) -> None:
+        for reference, position in self.cells:
+            if (cell := reference()) is not None:
+                cell._stored = cell._storable(values[position])
+
     def apply(self, values: Sequence[Value], call: Any, leaves: Sequence[Any]) -> Any:
         """Commit the writes, all or none, and return the result."""
         for number, _ in self.written:
@@ -119,9 +124,7 @@ class Effects:
                 raise MutationError("The function writes to an argument that is read-only. Pass a copy.")
         for number, position in self.written:
             (placement(leaves[number]) or NUMPY).run(leaves[number].__setitem__, ..., values[position])
-        for reference, position in self.cells:
-            if (cell := reference()) is not None:
-                cell._stored = cell._storable(values[position])
+        self.write_cells(values)
         for reference, value, name in self.switches:
             if (holder := reference()) is not None:
                 setattr(holder, name, value)

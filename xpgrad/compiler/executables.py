@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -19,15 +19,23 @@ class Executable(Protocol):
     kernels: int
     # The graph that it was built from, and not merely an equal one.
     graph: Graph
+    # The inputs and outputs that may be one array, by their numbers.
+    overwritable: frozenset[tuple[int, int]]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         """The graph's outputs, as arrays that nothing else holds."""
 
+    def overwrite(
+        self, inputs: Sequence[Value], targets: dict[int, Value], commit: Callable[[list[Value]], None]
+    ) -> list[Value]:
+        """A call with some outputs in `targets`. Once those change, `commit` runs, even on Ctrl-C."""
 
-class Replay:
+
+class Replay(Executable):
     """The graph, op by op, through each array's own backend."""
 
     kernels = 0
+    overwritable = frozenset()
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -35,6 +43,12 @@ class Replay:
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         with np.errstate(all="ignore"):
             return [(placement(out) or NUMPY).copy(out) for out in self.graph.run(inputs, plain=True)]
+
+    def overwrite(
+        self, inputs: Sequence[Value], targets: dict[int, Value], commit: Callable[[list[Value]], None]
+    ) -> list[Value]:
+        commit(outputs := self(inputs))
+        return outputs
 
 
 def _is_on_host(graph: Graph) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from xpgrad.compiler.simplify import simplify
 from xpgrad.compiler.tracing import NeedsPlainArray, RecordingFrame, fingerprint
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, backend_among
+from xpgrad.core.cells import Cell
 from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, weak
 from xpgrad.core.operands import is_array, plain, unbox
@@ -52,6 +55,20 @@ def is_input(leaf: Any) -> bool:
 
 def input_value(leaf: Any) -> Value:
     return np.float64(leaf) if type(leaf) is float else unbox(leaf) if type(leaf) is Handle else plain(leaf)
+
+
+def _holders(values: Sequence[Value], number: int) -> int:
+    return sys.getrefcount(values[number])
+
+
+_HELD_TWICE = _holders([np.empty(0)] * 2, 0)
+
+
+def _is_only_its_cells(inputs: Sequence[Value], number: int) -> bool:
+    """Whether only `inputs` and a cell hold this array. A view, such as one from `.value`, holds it too."""
+    if _holders(inputs, number) != _HELD_TWICE or type(array := inputs[number]) is not np.ndarray:
+        return False
+    return array.flags.owndata and array.flags.carray
 
 
 class Variant:
@@ -91,11 +108,21 @@ class Variant:
         self.graph = simplify(graph)
         self.executable = executable_for(self.graph)
         effects.values = []
+        self._in_place = self._updates_in_place(list(frame.entering))
         self._traced_inputs = [
             *self.constants,
             *values,
             *(recording.known[s.var] for s in frame.entering.values()),
         ]
+
+    def _updates_in_place(self, cells: list[Cell]) -> list[tuple[int, int]]:
+        """The input and output of each cell that the code can update where it lies."""
+        if self.path or self.effects.written:  # The call may yet be refused once the code has run.
+            return []
+        entering = {cell: n for n, cell in enumerate(cells, len(self.graph.inputs) - len(cells))}
+        written = [(reference(), position) for reference, position in self.effects.cells]
+        pairs = [(entering[cell], n) for cell, n in written if cell is not None and cell in entering]
+        return [pair for pair in pairs if pair in self.executable.overwritable]
 
     def take_traced_inputs(self) -> tuple[list[Value], Any]:
         """The inputs of the call that was traced, and what it returned. The variant keeps neither."""
@@ -155,7 +182,12 @@ class Variant:
 
     def run(self, inputs: Sequence[Value]) -> list[Value]:
         try:
-            outputs = self.executable(inputs)
+            # Another thread could read a cell while it changes.
+            if self._in_place and threading.active_count() == 1:
+                targets = {out: inputs[n] for n, out in self._in_place if _is_only_its_cells(inputs, n)}
+                outputs = self.executable.overwrite(inputs, targets, self.effects.write_cells)
+            else:
+                outputs = self.executable(inputs)
         except Exception as error:
             # Code behind a failed guard may raise. If none failed, the interpreter says which index is
             # wrong, and where.

@@ -98,7 +98,8 @@ def test_differentiating_through_an_update_is_refused():
         xg.grad(lambda x: xp.sum(optim.Adam().update(x, x * x)))(np.ones(2))
 
 
-def test_a_compiled_update_allocates_only_its_results():
+def test_a_compiled_update_allocates_no_array(monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)
     weight, optimiser, gradient = nn.Parameter(np.ones(10**5)), optim.AdamW(), np.ones(10**5)
     update = compiled(lambda g: optimiser.update(weight, g))
     tracemalloc.start()
@@ -111,7 +112,7 @@ def test_a_compiled_update_allocates_only_its_results():
         tracemalloc.stop()
     # One kernel works out the step's scalars, and one passes over the arrays.
     assert update.stats.kernels == 2
-    assert after[1] - before[0] < 3.1 * gradient.nbytes and after[0] - before[0] < 0.1 * gradient.nbytes
+    assert after[1] - before[0] < 0.1 * gradient.nbytes
 
 
 @BOTH

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from xpgrad.compiler.llvm.pool import Pool, pool
 from xpgrad.compiler.llvm.render import Rendered, module_text, render
 from xpgrad.compiler.llvm.schedule import Scheduled, schedule
 from xpgrad.compiler.lower import lower
+from xpgrad.compiler.overwriting import overwritable
 from xpgrad.compiler.simplify import simplify
 from xpgrad.core.graph import Graph
 from xpgrad.errors import IndexingError
@@ -163,9 +165,10 @@ def _new_arena(size: int) -> np.ndarray[Any, Any]:
 class NativeExecutable:
     def __init__(self, graph: Graph) -> None:
         with machine.lock:
-            assembled = _Assembler(plan_for(graph, machine.host()))
+            assembled = _Assembler(plan := plan_for(graph, machine.host()))
             self._run = runner.native_run()
         self.graph = graph
+        self.overwritable = overwritable(plan)
         self.kernels = len(assembled.compiled)
         self._program = np.array(assembled.words, np.int64)
         self._address = self._program.ctypes.data
@@ -177,9 +180,25 @@ class NativeExecutable:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, as new arrays."""
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        self._fill(inputs, outputs, [])
+        return outputs
+
+    def overwrite(
+        self, inputs: Sequence[Any], targets: dict[int, Any], commit: Callable[[list[Any]], None]
+    ) -> list[Any]:
+        outputs = [targets[n] if n in targets else np.empty(*spec) for n, spec in enumerate(self._outputs)]
+        status: list[int] = []
+        try:
+            self._fill(inputs, outputs, status)
+        finally:
+            if status == [0]:
+                commit(outputs)
+        return outputs
+
+    def _fill(self, inputs: Sequence[Any], outputs: list[Any], status: list[int]) -> None:
         if self._pool is not None and not self._pool.started:
             self._pool.start()
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         try:
             arena = _arenas.pop()
         except IndexError:
@@ -188,13 +207,13 @@ class NativeExecutable:
             del arena  # First, so that the two are never held together.
             arena = _new_arena(self._arena_bytes)
         arrays = (arena, *[np.asarray(x, None, "C") for x in inputs], *outputs)
-        status = self._run(self._address, arrays, len(arrays))
+        # A pending Ctrl-C strikes as soon as Python runs again, which would be before an assignment.
+        status += starmap(self._run, [(self._address, arrays, len(arrays))])
         _arenas.append(arena)
         if self._holds_resources:
             library_calls.release()
-        if status:
-            raise _error_for(status)
-        return outputs
+        if status[0]:
+            raise _error_for(status[0])
 
 
 def _error_for(status: int) -> BaseException:
