@@ -117,7 +117,8 @@ def loop(steps: int) -> dict[str, float]:
         x, slope = x - 1e-5 * x * x, slope * (1 - 2e-5 * x)
     run = partial(gradient, start, steps)
     _require_close(run(), slope)
-    return {f"loop {steps} s": _seconds(run), f"loop {steps} bytes": _peak_bytes(run)}
+    seconds = median(_seconds(run) for _ in range(5))
+    return {f"loop {steps} s": seconds, f"loop {steps} bytes": _peak_bytes(run)}
 
 
 def scan() -> dict[str, float]:

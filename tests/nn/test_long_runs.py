@@ -1,11 +1,14 @@
 """A run survives being killed, and does not grow."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -86,20 +89,32 @@ def growth(step, warm_up, lengths):
     return after - before
 
 
-def test_eager_memory_is_flat_over_new_lengths():
-    assert growth(training_step(), [1, 2], range(3, 33)) < 15
+def eager_over_new_lengths():
+    return growth(training_step(), [1, 2], range(3, 33))
 
 
-def test_compiled_memory_is_flat_over_2000_steps_and_past_the_last_variant(monkeypatch):
-    monkeypatch.setattr("xpgrad.compiler.jit.MOST_VARIANTS", 2)
+def compiled_over_2000_steps_and_past_the_last_variant():
     step = xg.jit(training_step())
-    for batch in DataLoader(Ragged([[1], [1, 1]])):
-        step(batch)
-    with warnings.catch_warnings(action="ignore", category=xg.EagerFallbackWarning):
-        assert growth(step, [1, 2, 3], [1, 2] * 985 + list(range(4, 34))) < 15
+    warnings.simplefilter("ignore", xg.EagerFallbackWarning)
+    with mock.patch("xpgrad.compiler.jit.MOST_VARIANTS", 2):
+        for batch in DataLoader(Ragged([[1], [1, 1]])):
+            step(batch)
+        found = growth(step, [1, 2, 3], [1, 2] * 985 + list(range(4, 34)))
     assert step.stats.eager_calls == 31
+    return found
 
 
-def test_a_step_that_is_traced_again_and_again_leaves_nothing():
+def traced_again_and_again():
     step = training_step()
-    assert growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2] * 4, [2] * 4) < 15
+    # Python allocates caches for a function at its eighth call.
+    return growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2] * 10, [2] * 4)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [eager_over_new_lengths, compiled_over_2000_steps_and_past_the_last_variant, traced_again_and_again],
+)
+def test_memory_is_flat(run):
+    # The counts are of the whole process, so other tests' threads and garbage must not be in it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        assert fresh.submit(run).result() < 15
