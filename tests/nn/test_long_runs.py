@@ -77,6 +77,8 @@ def growth(step, warm_up, lengths):
         for batch in DataLoader(Ragged([[1] * length for length in lengths]), shuffle=True, prefetch=1):
             step(batch)
 
+    # Twice: the imports of the first run empty the caches of `isinstance`.
+    train(warm_up)
     train(warm_up)
     gc.disable()
     try:
@@ -100,14 +102,13 @@ def compiled_over_2000_steps_and_past_the_last_variant():
         for batch in DataLoader(Ragged([[1], [1, 1]])):
             step(batch)
         found = growth(step, [1, 2, 3], [1, 2] * 985 + list(range(4, 34)))
-    assert step.stats.eager_calls == 31
+    assert step.stats.eager_calls == 32
     return found
 
 
 def traced_again_and_again():
     step = training_step()
-    # Python allocates caches for a function at its eighth call.
-    return growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2] * 10, [2] * 4)
+    return growth(lambda batch: xg.jit(lambda b: step(b))(batch), [2] * 2, [2] * 4)
 
 
 @pytest.mark.parametrize(
