@@ -38,9 +38,10 @@ lint: .venv-lint/installed
 bench: .venv-bench/installed
 	.venv-bench/$(BIN)/python -m benchmarks $(ARGS)
 
+# Most installed modules are never imported. Only the benchmark, which times first calls, needs their bytecode.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(subst +,$(COMMA),$*)]"
+	.venv-$*/$(BIN)/python -m pip install --quiet $(if $(filter bench,$*),,--no-compile) --editable ".[$(subst +,$(COMMA),$*)]"
 	touch $@
 
 clean:
