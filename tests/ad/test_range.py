@@ -77,3 +77,10 @@ def test_a_product_whose_stretches_are_out_of_range(factors, dtype, wrap, exact_
     others = [float(math.prod(exact[:k] + exact[k + 1 :])) for k in range(len(x))]
     found = wrap(xg.grad(xp.prod, engine=exact_engine))(xg.to(x, backend))
     assert_close(found, others, rtol=20 * np.finfo(dtype).eps)
+
+
+def test_the_slope_of_tanh_keeps_its_tails_in_a_long_single_precision_array(exact_engine):
+    x = np.append(np.linspace(-40, 40, 301), [3e38, -np.inf]).astype("f4")
+    found = xg.grad(lambda x: xp.sum(xp.tanh(x)), engine=exact_engine)(x)
+    assert found.dtype == np.float32
+    assert_close(found, np.append(np.cosh(x[:-2].astype("f8")) ** -2, [0, 0]), 1e-6)

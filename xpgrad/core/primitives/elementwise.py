@@ -299,7 +299,7 @@ def _over_square(numerator: Value, radius: Value) -> Value:
 
 def _sech_squared(backend: Backend, x: Value) -> Value:
     if not _is_complex(x):
-        return backend.xp.square(1 / backend.xp.cosh(x))
+        return _sech_squared_on_numpy(x) if backend is NUMPY else backend.xp.square(1 / backend.xp.cosh(x))
     # An infinite complex cosh has no reciprocal.
     xp = backend.xp
     decay = xp.exp(-2 * backend.where(xp.real(x) < 0, -x, x))
@@ -309,7 +309,11 @@ def _sech_squared(backend: Backend, x: Value) -> Value:
 def _sech_squared_on_numpy(x: Value) -> Value:
     if x.dtype.kind == "c":
         return _sech_squared(NUMPY, x)
-    return np.square(np.reciprocal(np.cosh(x)))
+    if x.size < 256 or x.dtype != np.float32:
+        return np.square(np.reciprocal(np.cosh(x)))
+    # NumPy has vector code for exp, but none for cosh.
+    decay = np.exp(-np.abs(x))
+    return np.square((decay + decay) / (np.square(decay) + 1))
 
 
 sin: Unary = Unary("sin", lambda t, x: multiply(t, cos(x)))
