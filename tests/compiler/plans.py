@@ -71,7 +71,7 @@ def baseline_processor():
 
 def spoil_scratch_memory():
     for arena in executable._arenas:
-        arena[: 1 << 22] = 0xFF
+        arena[: 5 << 20] = 0xFF
 
 
 def assert_in_bounds(plan):

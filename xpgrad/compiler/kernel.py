@@ -117,7 +117,8 @@ class Expressions:
 class Statement(NamedTuple):
     """Writes `value` to `buffer[index]`. `combine` names the op that merges it with what is there, if any.
 
-    With `reduces`, it merges the values along the kernel's reduce axes instead.
+    With `reduces`, it merges the values along the kernel's reduce axes instead. `nodes` are those of the
+    graph that it works out, the stored one last.
     """
 
     buffer: Buffer
@@ -125,6 +126,7 @@ class Statement(NamedTuple):
     value: Expr
     combine: str | None = None
     reduces: bool = False
+    nodes: tuple[Node, ...] = ()
 
 
 def in_order(statements: Iterable[Statement]) -> list[Expr]:
@@ -154,6 +156,14 @@ class Kernel:
         self.statements = statements
         self.reduce = reduce
         self.serial = serial
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for statement in self.statements for node in statement.nodes]
+
+    def describe(self) -> str:
+        loops = " x ".join(map(str, self.extents)) or "1"
+        return f"{'reduction' if any(s.reduces for s in self.statements) else 'loop'} over {loops}"
 
     def reads(self) -> set[Buffer]:
         return {expr.buffer for expr in in_order(self.statements) if expr.op == "load"}

@@ -101,6 +101,9 @@ class _Lowering:
             if node.primitive is ops.reshape and node.outputs[0] in self.destinations:
                 self.destinations.setdefault(node.inputs[0], self.destinations[node.outputs[0]])
         self.known: dict[tuple[Var, Point, Index], Expr] = {}
+        # The node being lowered, and those worked out for it since the last statement.
+        self.node: tuple[Node, ...] = ()
+        self.inlined: list[Node] = []
 
     def run(self) -> list[Step]:
         handlers: dict[Role, Callable[..., None]] = {
@@ -112,6 +115,7 @@ class _Lowering:
             Role.LIBRARY: self.library,
         }
         for node, role in zip(self.graph.nodes, self.choice.roles):
+            self.node = (node,)
             if node.primitive.is_check and role is Role.POINTWISE:
                 self.check(node)
             if node.primitive is ops.reshape and node.inputs[0] in self.buffers:
@@ -121,6 +125,7 @@ class _Lowering:
                 if any(buffer.size for buffer in made):
                     handlers[role](node, *made)
                 self.buffers.update(zip(node.outputs, made))
+        self.node = ()
         for atom, buffer in self.outputs:
             if type(atom) is not Var or self.buffers[atom] is not buffer:
                 self.copy(atom, buffer)
@@ -136,6 +141,7 @@ class _Lowering:
         key = atom, point, domain.zero
         if key not in self.known:
             self.known[key] = self.computed(self.producers[atom], point, domain)
+            self.inlined.append(self.producers[atom])
         return self.known[key]
 
     def computed(self, node: Node, point: Point, domain: _Domain) -> Expr:
@@ -173,11 +179,17 @@ class _Lowering:
 
     # Steps
 
+    def statement(
+        self, buffer: Buffer, index: Index, value: Expr, combine: str | None = None, *, reduces: bool = False
+    ) -> Statement:
+        nodes, self.inlined = (*self.inlined, *self.node), []
+        return Statement(buffer, index, value, combine, reduces, nodes)
+
     def pointwise(self, node: Node, buffer: Buffer) -> None:
         shape = node.outputs[0].shape
         domain = _Domain(shape)
         value = self.computed(node, domain.point, domain)
-        self.steps.fuse(domain.extents, Statement(buffer, domain.flat(domain.point, shape), value))
+        self.steps.fuse(domain.extents, self.statement(buffer, domain.flat(domain.point, shape), value))
 
     def check(self, node: Node) -> None:
         """Work out every element once. The kernels that use it may need only some, or none."""
@@ -186,14 +198,16 @@ class _Lowering:
             domain = _Domain(out.shape)
             loops, value = domain.loops(domain.axes), self.computed(node, domain.point, domain)
             buffer = Buffer(1, out.dtype, is_check=True)
-            statement = Statement(buffer, domain.zero, value, "add" if loops else None, reduces=bool(loops))
+            statement = self.statement(
+                buffer, domain.zero, value, "add" if loops else None, reduces=bool(loops)
+            )
             self.steps.append(Kernel(domain.extents, [statement], loops), buffer)
 
     def copy(self, atom: Atom, buffer: Buffer) -> None:
         if buffer.size == 0:
             return
         domain = _Domain(atom.shape)
-        statement = Statement(
+        statement = self.statement(
             buffer, domain.flat(domain.point, atom.shape), self.value(atom, domain.point, domain)
         )
         if type(atom) is Var and atom in self.buffers:
@@ -212,7 +226,9 @@ class _Lowering:
         loops = domain.loops(node.params["axes"])
         combine = REDUCTIONS[node.primitive] if loops else None
         index = domain.flat(domain.point, out.shape)
-        self.steps.fuse(domain.extents, Statement(buffer, index, value, combine, reduces=bool(loops)), loops)
+        self.steps.fuse(
+            domain.extents, self.statement(buffer, index, value, combine, reduces=bool(loops)), loops
+        )
 
     def assembly(self, node: Node, buffer: Buffer) -> None:
         shape = node.outputs[0].shape
@@ -231,14 +247,14 @@ class _Lowering:
             index = domain.zero.plus(row, c_strides(shape)[0]).plus(
                 domain.flat(domain.point[rank:], shape[1:])
             )
-            statement = Statement(buffer, index, self.value(part, domain.point, domain), combine)
+            statement = self.statement(buffer, index, self.value(part, domain.point, domain), combine)
             self.steps.append(Kernel(domain.extents, [statement], serial=domain.loops(range(rank))), buffer)
 
     def update(self, buffer: Buffer, shape: Shape, part: Atom, at: ops.Region, combine: str | None) -> None:
         if size_of(part):
             domain = _Domain(part.shape)
             index = domain.flat(domain.within(at, domain.point), shape)
-            statement = Statement(buffer, index, self.value(part, domain.point, domain), combine)
+            statement = self.statement(buffer, index, self.value(part, domain.point, domain), combine)
             self.steps.append(Kernel(domain.extents, [statement]), buffer)
 
     def strided(self, atom: Var) -> Strided:

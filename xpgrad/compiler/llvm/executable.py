@@ -16,7 +16,7 @@ from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Stri
 from xpgrad.compiler.llvm import element_ops, library_calls, machine, runner
 from xpgrad.compiler.llvm.pool import Pool, pool
 from xpgrad.compiler.llvm.render import Rendered, module_text, render
-from xpgrad.compiler.llvm.schedule import Scheduled, schedule
+from xpgrad.compiler.llvm.schedule import Generated, schedule
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable
 from xpgrad.compiler.simplify import simplify
@@ -67,12 +67,13 @@ class _Assembler:
 
     def __init__(self, plan: Plan) -> None:
         self.offsets, self.arena_bytes = buffers.place(plan.steps)
+        self.arena_bytes += runner.SCRATCH_BYTES
         self.arena = runner.FIRST_ARRAY
         self.slots = {
             buffer: number for number, buffer in enumerate([*plan.inputs, *plan.outputs], self.arena + 1)
         }
         self.slot_count = self.arena + 1 + len(self.slots)
-        self.rendered = {step: render(step) for step in all_steps(plan.steps) if isinstance(step, Scheduled)}
+        self.rendered = {step: render(step) for step in all_steps(plan.steps) if isinstance(step, Generated)}
         self.compiled = _compile(list(self.rendered.values()))
         self.callbacks: list[Any] = []
         self.holds_resources = False
@@ -92,22 +93,23 @@ class _Assembler:
     def place(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
         storage, offset = buffer.storage, element * buffer.dtype.itemsize
         if storage.temporary:
-            return self.arena, self.offsets[storage] + offset
+            return self.arena, runner.SCRATCH_BYTES + self.offsets[storage] + offset
         return self.slots[storage], offset
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            if isinstance(step, Scheduled):
+            if isinstance(step, Generated):
                 self.kernel(step)
             elif isinstance(step, LibraryCall):
                 self.library(step)
             elif isinstance(step, Repeat):
                 self.repeat(step)
 
-    def kernel(self, kernel: Scheduled) -> None:
+    def kernel(self, kernel: Generated) -> None:
         function = self.rendered[kernel]
         address = self.compiled[function.body].address
         operands = [word for operand in function.operands for word in self.place(*operand)]
+        operands += function.words
         if kernel.chunks == 1:
             self.instruction(address, *operands)
         else:

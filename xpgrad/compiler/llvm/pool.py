@@ -13,13 +13,15 @@ import os
 
 import numpy as np
 
+from xpgrad.compiler.buffers import ALIGNMENT
 from xpgrad.compiler.llvm import machine
+from xpgrad.compiler.llvm.runner import SCRATCH_BYTES
 from xpgrad.errors import ArgumentValueError
 
 # Word offsets in the shared state. Those that different threads write are a cache line apart.
 _BUSY, _FUNCTION, _SLOTS, _OPERANDS, _WORKERS, _ACQUIRE, _RELEASE = range(7)
 _UNCLAIMED, _DONE, _FIRST_WORKER = 16, 32, 48
-# A worker's words: whether it sleeps, its lock, and the address of the state.
+# A worker's words: whether it sleeps, its lock, the address of the state, and its scratch memory.
 _WORKER_WORDS = 16
 _SPINS = 4000
 
@@ -46,7 +48,7 @@ def text(triple: str) -> str:
     )
     # `unclaimed` holds the chunks still to run: the first in its high half and the end in its low half.
     return f"""{declaration}
-define internal i1 @run_one(ptr %state, i1 %from_front) nounwind {{
+define internal i1 @run_one(ptr %state, i1 %from_front, ptr %scratch) nounwind {{
 entry:
   {locate}
   br label %look
@@ -68,7 +70,7 @@ work:
   %function = load ptr, ptr %function_at
   %slots = load ptr, ptr %slots_at
   %operands = load ptr, ptr %operands_at
-  call void %function(ptr %slots, ptr %operands, i64 %chunk)
+  call void %function(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)
   %earlier = atomicrmw add ptr %done_at, i64 1 release
   ret i1 true
 none:
@@ -81,11 +83,13 @@ entry:
   %lock = load ptr, ptr %lock_at
   %state_at = getelementptr i64, ptr %own, i64 2
   %state = load ptr, ptr %state_at
+  %scratch_at = getelementptr i64, ptr %own, i64 3
+  %scratch = load ptr, ptr %scratch_at
   {locate}
   br label %look
 look:
   %spins = phi i64 [0, %entry], [0, %look], [%spins1, %idle], [0, %sleep]
-  %worked = call i1 @run_one(ptr %state, i1 false)
+  %worked = call i1 @run_one(ptr %state, i1 false, ptr %scratch)
   br i1 %worked, label %look, label %idle
 idle:
   {pause}
@@ -99,7 +103,7 @@ sleep:
   br label %look
 }}
 
-define void @share(ptr %slots, ptr %words, i64 %unused) nounwind {{
+define void @share(ptr %slots, ptr %words, i64 %unused, ptr %scratch) nounwind {{
 entry:
   %state = load ptr, ptr %words
   %kernel_at = getelementptr i64, ptr %words, i64 1
@@ -113,7 +117,7 @@ entry:
   br i1 %free, label %publish, label %alone
 alone:
   %chunk = phi i64 [0, %entry], [%chunk1, %alone]
-  call void %kernel(ptr %slots, ptr %operands, i64 %chunk)
+  call void %kernel(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)
   %chunk1 = add i64 %chunk, 1
   %more = icmp ult i64 %chunk1, %chunks
   br i1 %more, label %alone, label %leave
@@ -147,7 +151,7 @@ wake:
   call void %release(ptr %lock)
   br label %next_worker
 work:
-  %worked = call i1 @run_one(ptr %state, i1 true)
+  %worked = call i1 @run_one(ptr %state, i1 true, ptr %scratch)
   br i1 %worked, label %work, label %wait
 wait:
   {pause}
@@ -216,7 +220,8 @@ class Pool:
                 word = _FIRST_WORKER + _WORKER_WORDS * number
                 lock = _c_api("PyThread_allocate_lock", pointer)()
                 _c_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
-                self._words[word + 1 : word + 3] = lock, self.state
+                scratch = _c_api("PyMem_RawMalloc", pointer, ctypes.c_size_t)(SCRATCH_BYTES + ALIGNMENT)
+                self._words[word + 1 : word + 4] = lock, self.state, scratch + -scratch % ALIGNMENT
                 _c_api("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)(
                     self._worker, self.state + 8 * word
                 )

@@ -1,4 +1,4 @@
-"""A scheduled kernel as an LLVM function: `void(ptr slots, ptr operands, i64 chunk)`.
+"""A scheduled kernel as an LLVM function of the kind that `runner` calls.
 
 Operand `n` is two words, a slot and a byte offset from the pointer in that slot. The text holds no
 addresses and no names, so equal kernels have equal text.
@@ -23,11 +23,15 @@ _CHUNK = Reg("%chunk", "i64")
 
 
 class Rendered(NamedTuple):
-    """`operands` gives each buffer with the element that the function's pointer to it must be at."""
+    """`operands` gives each buffer with the element that the function's pointer to it must be at.
+
+    `words` follow the operands. `declarations` are whole declarations or definitions that `body` needs.
+    """
 
     body: str
     declarations: set[str]
     operands: list[tuple[Buffer, int]]
+    words: tuple[int, ...] = ()
 
 
 def _identity(combine: str | None, dtype: DType) -> Any:
@@ -247,7 +251,7 @@ def module_text(functions: dict[str, Rendered]) -> str:
     declarations = sorted(set().union(*[function.declarations for function in functions.values()]))
     definitions = [
         # Without the width, LLVM splits 512-bit vectors in two on some processors.
-        f"define void @{name}(ptr %slots, ptr %operands, i64 %chunk) nounwind "
+        f"define void @{name}(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch) nounwind "
         f'"min-legal-vector-width"="512" {{\n{function.body}\n}}'
         for name, function in functions.items()
     ]

@@ -8,6 +8,9 @@ the next ones point at the data of the arrays given. An instruction is its lengt
     JUMP, slot, word to go to unless the slot is 0
     SKIP, slot, word to go to if the byte that the slot points at is 0
     a function's address, then its operands
+
+A function is `void(ptr slots, ptr operands, i64 chunk, ptr scratch)`. `scratch` is `SCRATCH_BYTES` of aligned
+memory that belongs to the running thread. The caller's is the start of the first array.
 """
 
 from __future__ import annotations
@@ -21,6 +24,7 @@ from xpgrad.compiler.llvm.machine import Code
 
 END, SET, JUMP, SKIP = 0, 1, 2, 3
 STATUS, FIRST_ARRAY = 0, 1
+SCRATCH_BYTES = 1 << 20
 # Statuses other than 0.
 BAD_INDEX, IN_LIBRARY = 1, 2
 
@@ -88,7 +92,9 @@ skip:
   br label %fetch
 call:
   %function = inttoptr i64 %opcode to ptr
-  call void %function(ptr %slots, ptr %first_at, i64 0)
+  %scratch_at = getelementptr i64, ptr %slots, i64 {FIRST_ARRAY}
+  %scratch = load ptr, ptr %scratch_at
+  call void %function(ptr %slots, ptr %first_at, i64 0, ptr %scratch)
   %status = load i64, ptr %slots
   %fine = icmp eq i64 %status, 0
   br i1 %fine, label %fetch, label %end

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Scheduled(Kernel):
         long = math.prod(self.extents[axis] for axis in self.reduce) > _LONGEST_NARROW_SUM
         dtype = statement.value.dtype
         return np.dtype("float64") if long and dtype.kind == "f" and statement.combine == "add" else dtype
+
+
+# The steps that become functions. Each has `chunks`, `nodes` and `describe()`.
+Generated: TypeAlias = Scheduled
 
 
 def axes_of(expressions: Sequence[Expr]) -> dict[Expr, frozenset[int]]:
