@@ -8,14 +8,14 @@ import numpy as np
 from tests.helpers import compiled
 from xpgrad.compiler import executables
 from xpgrad.compiler.kernel import Kernel, all_steps, in_order
-from xpgrad.compiler.llvm import executable, machine, schedule
+from xpgrad.compiler.llvm import assembler, executable, machine, schedule
 
 
 @contextlib.contextmanager
 def compiling_afresh():
     """Nothing compiled before is reused inside, and nothing compiled inside is reused after."""
     executables.executable_for.cache_clear()
-    with mock.patch.object(executable, "_kernels", type(executable._kernels)()):
+    with mock.patch.object(assembler, "_kernels", type(assembler._kernels)()):
         try:
             yield
         finally:
@@ -24,13 +24,13 @@ def compiling_afresh():
 
 @contextlib.contextmanager
 def recorded_plans():
-    plans, plan_for = [], executable.plan_for
+    plans, plan_for = [], assembler.plan_for
 
     def record(*args):
         plans.append(plan_for(*args))
         return plans[-1]
 
-    with compiling_afresh(), mock.patch.object(executable, "plan_for", record):
+    with compiling_afresh(), mock.patch.object(assembler, "plan_for", record):
         yield plans
 
 

@@ -17,6 +17,8 @@ _MOST_CACHED = 128
 
 class Executable(Protocol):
     kernels: int
+    # Whether its code was read from the disk cache, so that nothing was compiled.
+    from_disk: bool
     # The graph that it was built from, and not merely an equal one.
     graph: Graph
     # The inputs and outputs that may be one array, by their numbers.
@@ -35,6 +37,7 @@ class Replay(Executable):
     """The graph, op by op, through each array's own backend."""
 
     kernels = 0
+    from_disk = False
     overwritable = frozenset()
 
     def __init__(self, graph: Graph) -> None:
@@ -62,6 +65,7 @@ def executable_for(graph: Graph) -> Executable:
     """Code for a simplified graph. Equal graphs share it."""
     if not _is_on_host(graph):
         return Replay(graph)
+    from xpgrad.compiler.llvm.assembler import assemble
     from xpgrad.compiler.llvm.executable import NativeExecutable
 
-    return NativeExecutable(graph)
+    return NativeExecutable(graph, assemble(graph))

@@ -89,6 +89,16 @@ class Graph:
         return isinstance(other, Graph) and self._hash == other._hash and self._key == other._key
 
     @cached_property
+    def all_nodes(self) -> list[Node]:
+        """Each node, followed by those of its body. Equal graphs number them alike."""
+        found = []
+        for node in self.nodes:
+            found.append(node)
+            if "body" in node.params:
+                found += node.params["body"].all_nodes
+        return found
+
+    @cached_property
     def _dying(self) -> list[list[Var]]:
         """For each node, the variables that nothing after it reads."""
         needed = {atom for atom in self.outputs if type(atom) is Var}

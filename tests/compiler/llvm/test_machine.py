@@ -15,7 +15,7 @@ from tests.compiler import plans
 from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 from xpgrad.compiler.executables import executable_for
-from xpgrad.compiler.llvm import executable, machine, pool, runner
+from xpgrad.compiler.llvm import assembler, machine, pool, runner
 from xpgrad.compiler.llvm.render import module_text, render
 from xpgrad.testing.programs import exact_program
 
@@ -75,7 +75,7 @@ def test_code_is_freed_when_nothing_can_call_it():
     with plans.compiling_afresh():
         kept, dropped = compiled(lambda x: x * 2), compiled(lambda x: x * 3)
         dropped(x)
-        ((engine, context),) = [kernel.code._owned for kernel in executable._kernels.values()]
+        ((engine, context),) = [code._owned for code in assembler._kernels.values()]
         kept(x)
         del dropped
         executable_for.cache_clear()
@@ -89,7 +89,7 @@ def test_the_cache_lets_go_of_old_executables():
     x = np.ones(1)
     with plans.compiling_afresh():
         compiled(lambda x: x + 0.5)(x)
-        (oldest,) = map(weakref.ref, executable._kernels.values())
+        (oldest,) = map(weakref.ref, assembler._kernels.values())
         for size in range(executable_for.cache_info().maxsize):
             compiled(lambda x: x[:0])(np.ones(size))
         gc.collect()

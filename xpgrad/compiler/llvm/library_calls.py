@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xpgrad.compiler.kernel import LibraryCall, Strided
+from xpgrad.compiler.llvm.program import LibraryOp, Window
 from xpgrad.compiler.llvm.runner import STATUS
 from xpgrad.core import primitives as ops
 
@@ -40,14 +39,11 @@ def _poll(slots: Any, _operands: int, _chunk: int) -> None:
 poll = _CALLBACK(_poll)
 
 
-class _Window:
+class _Array:
     """An array over memory that the plan owns. The address seldom changes, so the last array is kept."""
 
-    def __init__(self, array: Strided, slot: int, offset: int) -> None:
-        self.slot, self.shape, self.dtype = slot, array.shape, array.buffer.dtype
-        self.offset, self.bytes = offset, array.buffer.size * self.dtype.itemsize
-        self.start = array.offset * self.dtype.itemsize
-        self.strides = [stride * self.dtype.itemsize for stride in array.strides]
+    def __init__(self, window: Window) -> None:
+        self.slot, self.offset, self.bytes, self.start, self.shape, self.strides, self.dtype = window
         self._last: tuple[int, Any] = (-1, None)
 
     def at(self, slots: Any) -> Any:
@@ -61,19 +57,19 @@ class _Window:
         return array
 
 
-def callback(call: LibraryCall, places: Sequence[tuple[int, int]]) -> Any:
-    """A kernel for `call`, given the slot and offset of each buffer among its operands and results.
+def callback(call: LibraryOp) -> Any:
+    """A kernel for `call`.
 
     The plan sets the status first and this clears it, so even an interrupt that strikes outside the
     `try` stops the plan rather than skipping the op.
     """
-    place, node = iter(places), call.node
-    operands = [_Window(x, *next(place)) if type(x) is Strided else x for x in call.operands]
-    results = [_Window(result, *next(place)) for result in call.results]
+    node = call.node
+    operands = [_Array(x) if type(x) is Window else x for x in call.operands]
+    results = list(map(_Array, call.results))
 
     def run(slots: Any, _operands: int, _chunk: int) -> None:
         try:
-            args: list[Any] = [x.at(slots) if type(x) is _Window else x for x in operands]
+            args: list[Any] = [x.at(slots) if type(x) is _Array else x for x in operands]
             with np.errstate(all="ignore"):
                 if node.primitive is ops.matmul:
                     np.matmul(args[0], args[1], out=results[0].at(slots))
