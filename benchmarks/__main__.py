@@ -17,7 +17,7 @@ from benchmarks.jacobians import JACOBIANS, measure_jacobians
 from benchmarks.results import Results, Status
 from benchmarks.runners import RUNNERS
 from benchmarks.targets import judge
-from benchmarks.workloads import BUILDERS, DEFAULT_WORKLOADS
+from benchmarks.workloads import BUILDERS
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -31,10 +31,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--workloads",
         nargs="+",
         choices=[FILL, *BUILDERS, JACOBIANS],
-        default=[FILL, *DEFAULT_WORKLOADS],
+        default=[FILL, *BUILDERS],
         metavar="NAME",
-        help=f"any of {FILL}, {', '.join(BUILDERS)}, {JACOBIANS} "
-        f"(default: the first {1 + len(DEFAULT_WORKLOADS)})",
+        help=f"any of {FILL}, {', '.join(BUILDERS)}, {JACOBIANS} (default: the first {1 + len(BUILDERS)})",
     )
     add(
         "--runners",

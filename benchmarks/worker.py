@@ -47,8 +47,7 @@ def time_calls(call: Callable[[], object], seconds: float, min_calls: int) -> li
 
 
 def as_numpy(step: Step, outputs: tuple[Any, Any]) -> list[NDArray[Any]]:
-    value, gradients = outputs
-    return [step.to_numpy(array) for array in (value, *gradients)]
+    return list(step.read(outputs).values())
 
 
 def measure(step: Step, reference_path: str) -> Result:
@@ -83,7 +82,7 @@ def run(job: Job) -> Result:
     workload = workloads.build(job.workload)
     if missing := [name for name in workload.needs if not hasattr(runner.OPS, name)]:
         return Result(Status.NOT_RUN, f"the runner has no {', '.join(missing)}")
-    step = runner.prepare(workload, job.threads)
+    step = runner.prepare(workload)
     if job.makes_reference:
         np.savez(job.reference_path, *as_numpy(step, step.call()))
         return Result(Status.OK)

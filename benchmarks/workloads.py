@@ -212,9 +212,8 @@ def laplacian(rng: Generator) -> Workload:
     return Workload(loss, params, (_normal(rng, n, 32), source, target), needs=("segment_sum",))
 
 
-_DEFAULT = (chain, distance, stiffness, mixture, diffusion, mlp, lstm, laplacian)
-BUILDERS = {builder.__name__: builder for builder in (*_DEFAULT, transformer, conv, resblocks)}
-DEFAULT_WORKLOADS = tuple(builder.__name__ for builder in _DEFAULT)
+_ALL = (chain, distance, stiffness, mixture, diffusion, mlp, lstm, transformer, conv, resblocks, laplacian)
+BUILDERS = {builder.__name__: builder for builder in _ALL}
 
 
 def build(name: str) -> Workload:

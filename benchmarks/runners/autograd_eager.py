@@ -87,7 +87,7 @@ OPS = SimpleNamespace(
 )
 
 
-def prepare(workload: Workload, threads: int) -> Step:
+def prepare(workload: Workload) -> Step:
     loss, params, data = workload.loss, workload.params, workload.data
     # One argument per parameter: a traced list would add a node for every element read from it.
     step = autograd.value_and_grad(

@@ -39,12 +39,16 @@ OPS = SimpleNamespace(
 )
 
 
-def prepare(workload: Workload, threads: int) -> Step:
+def configure(*, float64: bool) -> None:
     jax.config.update("jax_platforms", "cpu")
     # Every call is waited for, so handing it to another thread would only add latency.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_compilation_cache", False)
-    jax.config.update("jax_enable_x64", any(param.dtype == np.float64 for param in workload.params))
+    jax.config.update("jax_enable_x64", float64)
+
+
+def prepare(workload: Workload) -> Step:
+    configure(float64=any(param.dtype == np.float64 for param in workload.params))
     loss = workload.loss
     params, data = jax.block_until_ready(jax.device_put((workload.params, workload.data)))
     step = jax.jit(jax.value_and_grad(lambda params, *data: loss(jnp, OPS, params, *data)))

@@ -9,10 +9,10 @@ from benchmarks.workloads import Workload
 __all__ = ["OPS", "prepare"]
 
 
-def prepare(workload: Workload, threads: int) -> Step:
+def prepare(workload: Workload) -> Step:
     loss = workload.loss
     # ``fullgraph`` turns a graph break, which would time eager code, into an error.
     compiled = torch.compile(
         lambda params, *data: loss(XP, OPS, params, *data), fullgraph=True, dynamic=False
     )
-    return step_for(compiled, workload, threads)
+    return step_for(compiled, workload)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.runners import Step, loop_scan
+from benchmarks.runners import Step, loop_scan, name_outputs
 from benchmarks.workloads import Workload
 
 # PyTorch's argument parser takes ``axis`` and ``keepdims`` itself, so these need no wrappers.
@@ -38,8 +38,7 @@ OPS = SimpleNamespace(
 )
 
 
-def step_for(loss: Callable[..., Tensor], workload: Workload, threads: int) -> Step:
-    torch.set_num_threads(threads)
+def step_for(loss: Callable[..., Tensor], workload: Workload) -> Step:
     params = [torch.tensor(param, requires_grad=True) for param in workload.params]
     data = [torch.tensor(array) for array in workload.data]
 
@@ -47,9 +46,9 @@ def step_for(loss: Callable[..., Tensor], workload: Workload, threads: int) -> S
         value = loss(params, *data)
         return value, torch.autograd.grad(value, params)
 
-    return Step(call, to_numpy=lambda tensor: tensor.detach().numpy())
+    return Step(call, lambda outputs: name_outputs(outputs, lambda tensor: tensor.detach().numpy()))
 
 
-def prepare(workload: Workload, threads: int) -> Step:
+def prepare(workload: Workload) -> Step:
     loss = workload.loss
-    return step_for(lambda params, *data: loss(XP, OPS, params, *data), workload, threads)
+    return step_for(lambda params, *data: loss(XP, OPS, params, *data), workload)

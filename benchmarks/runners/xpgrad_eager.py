@@ -32,6 +32,6 @@ def differentiate(workload: Workload) -> Callable[..., Any]:
     return xg.value_and_grad(lambda params, *data: loss(xp, OPS, params, *data))
 
 
-def prepare(workload: Workload, threads: int) -> Step:
+def prepare(workload: Workload) -> Step:
     step, params, data = differentiate(workload), workload.params, workload.data
     return Step(lambda: step(params, *data))

@@ -18,7 +18,7 @@ from benchmarks.runners import Step
 
 OPS = None
 
-def prepare(workload, threads):
+def prepare(workload):
     x, y = workload.params
     def call():
         value = workload.loss(np, OPS, workload.params)

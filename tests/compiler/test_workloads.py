@@ -8,7 +8,9 @@ from benchmarks.runners.xpgrad_eager import differentiate
 from tests.helpers import assert_close, compiled
 
 
-@pytest.mark.parametrize("name", workloads.DEFAULT_WORKLOADS)
+@pytest.mark.parametrize(
+    "name", ["chain", "distance", "stiffness", "mixture", "diffusion", "mlp", "lstm", "laplacian"]
+)
 def test_value_and_gradient(name):
     workload = workloads.build(name)
     step = differentiate(workload)
