@@ -9,6 +9,7 @@ from tests.helpers import assert_close, compiled
 from xpgrad import xp
 from xpgrad.compiler.kernel import LibraryCall, Repeat, Step, in_order
 from xpgrad.compiler.llvm import assembler
+from xpgrad.compiler.llvm.tiling import Tiled
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 20))
 
@@ -54,7 +55,7 @@ def test_a_costly_value_with_several_users_is_worked_out_once():
 def test_a_large_product_reads_views_where_they_lie():
     x = np.random.default_rng(0).normal(size=(90, 80))
     found, plan = plans.planned(lambda x: x[10:].T @ x[:80, 5:], x)
-    assert [type(step) for step in plan.steps] == [LibraryCall]
+    assert [type(step) for step in plan.steps] == [Tiled]
     assert_close(found, x[10:].T @ x[:80, 5:])
 
 

@@ -137,7 +137,8 @@ def test_a_loop_behind_a_guard_that_fails_does_not_run():
 
 def test_ctrl_c_ends_a_compiled_loop():
     program = """
-        import _thread, threading, numpy as np, xpgrad as xg
+        import _thread, signal, threading, numpy as np, xpgrad as xg
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
         f = xg.jit(lambda x: xg.while_loop(lambda v: v > 0, lambda v: v + 1, x))
         f(np.array(-1.0))
         try:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
+from xpgrad.compiler import convolutions
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.compiler.simplify import Decompositions
 from xpgrad.core import primitives as ops
-from xpgrad.core.primitives import dispersion
+from xpgrad.core.primitives import dispersion, sliding
 from xpgrad.core.values import HOST_SCALARS, Value, dtype_of
 
-# Up to this many multiplications, a fused loop beats the call into BLAS.
+# Up to this many multiplications, a fused loop beats a tiled product.
 _SMALL_PRODUCT = 1 << 15
 
 
@@ -59,6 +60,9 @@ def _sech_squared(x: Value) -> Value | None:
 
 FOR_KERNELS: Decompositions = {
     ops.matmul: _matmul,
+    sliding.conv: convolutions.features,
+    sliding.conv_transpose: convolutions.image,
+    sliding.conv_kernel: convolutions.kernel,
     ops.power: _power,
     ops.roll: _roll,
     ops.logaddexp: _logaddexp,

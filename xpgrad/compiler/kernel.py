@@ -181,6 +181,12 @@ class Copy(Kernel):
     __slots__ = ()
 
 
+class Contraction(Kernel):
+    """One sum of the products of two loads, which fills its buffer. A target may have better code for it."""
+
+    __slots__ = ()
+
+
 class Strided(NamedTuple):
     """An array as a library sees it. Offset and strides count elements."""
 

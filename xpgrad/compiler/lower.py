@@ -9,6 +9,7 @@ from xpgrad.compiler.fusion import Steps
 from xpgrad.compiler.kernel import (
     Buffer,
     Carry,
+    Contraction,
     Copy,
     Cursor,
     Expr,
@@ -27,6 +28,7 @@ from xpgrad.compiler.materialise import REDUCTIONS, Choice, OpCost, Role, size_o
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import Loop
+from xpgrad.core.primitives.sliding import conv
 from xpgrad.core.values import Shape
 
 # One index for each axis of an array.
@@ -71,6 +73,31 @@ def _broadcast(point: Point, shape: Shape, zero: Index) -> Point:
     return tuple(zero if size == 1 else own for own, size in zip(point[len(point) - len(shape) :], shape))
 
 
+def _product_points(node: Node) -> tuple[_Domain, list[Point]]:
+    """The loops over the result's axes and then the terms, and the point of each operand."""
+    domain = _Domain((*node.outputs[0].shape, node.inputs[0].shape[-1]))
+    *stack, row, column, term = domain.point
+    points = (*stack, row, term), (*stack, term, column)
+    return domain, [_broadcast(point, atom.shape, domain.zero) for point, atom in zip(points, node.inputs)]
+
+
+def _convolution_points(node: Node) -> tuple[_Domain, list[Point]]:
+    axes, (image, other), (out,) = node.params["axes"], node.inputs, node.outputs
+    gives_features, rank = node.primitive is conv, len(out.shape)
+    domain = _Domain((*out.shape, image.shape[2 if gives_features else 0], *other.shape[3:]))
+    own, summed, inner = domain.point[3:rank], domain.point[rank], domain.point[rank + 1 :]
+    if gives_features:
+        (example, group, feature), channel, windows, taps = domain.point[:3], summed, own, inner
+    else:
+        (group, feature, channel), example, windows, taps = domain.point[:3], summed, inner, own
+    met = [
+        domain.zero.plus(window, axis.stride).plus(tap, axis.dilation)
+        for axis, window, tap in zip(axes, windows, taps)
+    ]
+    leading = (group, feature, channel) if gives_features else (example, group, feature)
+    return domain, [(example, group, channel, *met), (*leading, *inner)]
+
+
 def _with_late_updates(graph: Graph) -> Graph:
     """Each update moved down to its first user, so that other readers of the old array come before it."""
     nodes: list[Node] = []
@@ -110,6 +137,7 @@ class _Lowering:
             Role.VIEW: self.pointwise,
             Role.POINTWISE: self.pointwise,
             Role.REDUCTION: self.reduction,
+            Role.CONTRACTION: self.contraction,
             Role.ASSEMBLY: self.assembly,
             Role.LOOP: self.loop,
             Role.LIBRARY: self.library,
@@ -229,6 +257,27 @@ class _Lowering:
         self.steps.fuse(
             domain.extents, self.statement(buffer, index, value, combine, reduces=bool(loops)), loops
         )
+
+    def contraction(self, node: Node, buffer: Buffer) -> None:
+        (out,) = node.outputs
+        if not all(map(size_of, node.inputs)):
+            domain = _Domain(out.shape)
+            zero = self.value(out.dtype.type(0), (), domain)
+            return self.steps.fuse(
+                domain.extents, self.statement(buffer, domain.flat(domain.point, out.shape), zero)
+            )
+        domain, points = (_product_points if node.primitive is ops.matmul else _convolution_points)(node)
+        rank = len(out.shape)
+        loads = tuple([self.value(atom, point, domain) for atom, point in zip(node.inputs, points)])
+        value, index = (
+            self.expressions.make("multiply", out.dtype, loads),
+            domain.flat(domain.point[:rank], out.shape),
+        )
+        if loops := domain.loops(range(rank, len(domain.point))):
+            statement = self.statement(buffer, index, value, "add", reduces=True)
+            self.steps.append(Contraction(domain.extents, [statement], loops), buffer)
+        else:
+            self.steps.fuse(domain.extents, self.statement(buffer, index, value))
 
     def assembly(self, node: Node, buffer: Buffer) -> None:
         shape = node.outputs[0].shape

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import TypeAlias
 
+from xpgrad.compiler.convolutions import is_contraction
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
@@ -36,6 +37,7 @@ class Role(Enum):
     VIEW = auto()
     POINTWISE = auto()
     REDUCTION = auto()
+    CONTRACTION = auto()
     ASSEMBLY = auto()
     LOOP = auto()
     LIBRARY = auto()
@@ -58,7 +60,7 @@ def role_of(node: Node, cost: OpCost) -> Role:
         return Role.REDUCTION
     if primitive in (ops.index_add, ops.scatter_add) and has_arithmetic(node.outputs[0].dtype):
         return Role.ASSEMBLY
-    return Role.LIBRARY
+    return Role.CONTRACTION if is_contraction(node) else Role.LIBRARY
 
 
 def size_of(atom: Atom) -> int:
@@ -119,9 +121,11 @@ class Choice:
                     self.stored.update(_variables(node))
             if role is Role.LOOP:
                 self.stored.update(_variables(node))
-            elif role is Role.LIBRARY or node.primitive is ops.take:
-                for atom in node.inputs if role is Role.LIBRARY else node.inputs[:1]:
+            elif role in (Role.LIBRARY, Role.CONTRACTION):
+                for atom in node.inputs:
                     store_beneath_views(atom)
+            elif node.primitive is ops.take:
+                store_beneath_views(node.inputs[0])
 
     def _own_cost(self, node: Node) -> int:
         if isinstance(node.primitive, Elementwise):

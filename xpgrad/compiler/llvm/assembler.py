@@ -38,7 +38,8 @@ _kernels: weakref.WeakValueDictionary[str, machine.Code] = weakref.WeakValueDict
 
 def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
     plan = lower(simplify(graph, FOR_KERNELS), element_ops.cost)
-    return plan._replace(steps=schedule(buffers.tidy(plan.steps), processor.vector_bytes))
+    steps = schedule(buffers.tidy(plan.steps), processor.vector_bytes, processor.registers)
+    return plan._replace(steps=steps)
 
 
 def _name(function: Rendered) -> str:

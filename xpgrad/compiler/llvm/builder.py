@@ -11,6 +11,8 @@ import numpy as np
 from xpgrad.backends.base import DType
 from xpgrad.compiler.kernel import has_arithmetic
 
+# Without the width, LLVM splits 512-bit vectors in two on some processors.
+FUNCTION_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 _INTRINSIC_SUFFIX = {"float": "f32", "double": "f64"}
 
 

@@ -32,6 +32,11 @@ class Processor(NamedTuple):
         features = self.features.split(",")
         return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
+    @property
+    def registers(self) -> int:
+        """How many vector registers it has."""
+        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+
     def target_machine(self, *, optimise: bool = True) -> Any:
         target = binding.Target.from_triple(self.triple)
         return target.create_target_machine(

@@ -15,9 +15,19 @@ import numpy as np
 from xpgrad.backends.base import DType
 from xpgrad.compiler.kernel import Buffer, Expr, Index, Statement, in_order
 from xpgrad.compiler.llvm import element_ops
-from xpgrad.compiler.llvm.builder import Builder, Reg, constant, element_type, lane_numbers, vector_type
+from xpgrad.compiler.llvm.builder import (
+    FUNCTION_ATTRIBUTES,
+    Builder,
+    Reg,
+    constant,
+    element_type,
+    lane_numbers,
+    vector_type,
+)
 from xpgrad.compiler.llvm.runner import BAD_INDEX
-from xpgrad.compiler.llvm.schedule import Scheduled, axes_of
+from xpgrad.compiler.llvm.schedule import Generated, Scheduled, axes_of
+from xpgrad.compiler.llvm.tiled_product import product_text
+from xpgrad.compiler.llvm.tiling import Tiled
 
 _CHUNK = Reg("%chunk", "i64")
 
@@ -243,16 +253,17 @@ class _Renderer:
         return Rendered("\n".join(b.lines), b.declarations, list(self.origins.items()))
 
 
-def render(kernel: Scheduled) -> Rendered:
+def render(kernel: Generated) -> Rendered:
+    if isinstance(kernel, Tiled):
+        return Rendered(*product_text(kernel.tile), kernel.operands(), kernel.words())
     return _Renderer(kernel).render()
 
 
 def module_text(functions: dict[str, Rendered]) -> str:
     declarations = sorted(set().union(*[function.declarations for function in functions.values()]))
     definitions = [
-        # Without the width, LLVM splits 512-bit vectors in two on some processors.
-        f"define void @{name}(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch) nounwind "
-        f'"min-legal-vector-width"="512" {{\n{function.body}\n}}'
+        f"define void @{name}(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch) {FUNCTION_ATTRIBUTES} "
+        f"{{\n{function.body}\n}}"
         for name, function in functions.items()
     ]
     return "\n".join([*declarations, *definitions])

@@ -14,6 +14,7 @@ import numpy as np
 from xpgrad.backends.base import DType
 from xpgrad.compiler.kernel import (
     Buffer,
+    Contraction,
     Expr,
     Expressions,
     Index,
@@ -25,6 +26,7 @@ from xpgrad.compiler.kernel import (
     in_order,
 )
 from xpgrad.compiler.llvm import element_ops
+from xpgrad.compiler.llvm.tiling import Tiled, tiled
 
 # Instructions in one chunk: about ten microseconds, well above the cost of handing it over.
 _GRAIN = 60_000
@@ -33,6 +35,9 @@ _MOST_CHUNKS = 128
 _SHORT_BODY = 48
 # A longer float32 sum is accumulated in float64.
 _LONGEST_NARROW_SUM = 64
+_INSTRUCTIONS_PER_CYCLE = 2
+# Loops are compiled for each shape, so they must be clearly quicker than a tiled product.
+_LOOPS_MUST_GAIN = 1.3
 
 
 class Scheduled(Kernel):
@@ -58,7 +63,7 @@ class Scheduled(Kernel):
 
 
 # The steps that become functions. Each has `chunks`, `nodes` and `describe()`.
-Generated: TypeAlias = Scheduled
+Generated: TypeAlias = Scheduled | Tiled
 
 
 def axes_of(expressions: Sequence[Expr]) -> dict[Expr, frozenset[int]]:
@@ -167,7 +172,35 @@ def _choose_split(kernel: Scheduled, instructions: float) -> None:
                 return
 
 
-def _schedule_kernel(plain: Kernel, vector_bytes: int) -> list[Scheduled]:
+def _in_parts(kernel: Generated, number: int, parts: int, dtype: DType) -> Kernel:
+    """Give each part of a reduction a result of its own. The kernel returned joins them."""
+    statement = kernel.statements[number]
+    size = statement.buffer.size
+    totals = Buffer(parts * size, dtype)
+    kernel.statements[number] = statement._replace(buffer=totals)
+    extents = (parts, size) if size > 1 else (parts,)
+    total = Expressions().load(totals, Index(0, c_strides(extents)))
+    return Kernel(extents, [statement._replace(index=Index(0, (0, 1)[: len(extents)]), value=total)], (0,))
+
+
+def _schedule_contraction(kernel: Contraction, vector_bytes: int, registers: int) -> list[Generated]:
+    product = tiled(kernel, vector_bytes, registers)
+    if product is None:
+        return _schedule_kernel(kernel, vector_bytes)
+    work, cycles = math.prod(kernel.extents), product.layout.cycles
+    if cycles > work / 8:
+        loops = _choose_vector(Scheduled(kernel.extents, kernel.statements, kernel.reduce), vector_bytes)
+        if loops * work / _INSTRUCTIONS_PER_CYCLE * _LOOPS_MUST_GAIN < cycles:
+            return _schedule_kernel(kernel, vector_bytes)
+    if (parts := product.layout.header.terms_parts) == 1:
+        return [product]
+    return [
+        product,
+        *_schedule_kernel(_in_parts(product, 0, parts, kernel.statements[0].value.dtype), vector_bytes),
+    ]
+
+
+def _schedule_kernel(plain: Kernel, vector_bytes: int) -> list[Generated]:
     merged = _merged(plain)
     reductions = [statement for statement in merged.statements if statement.reduces]
     reduce = merged.reduce if reductions else ()
@@ -178,26 +211,23 @@ def _schedule_kernel(plain: Kernel, vector_bytes: int) -> list[Scheduled]:
     _choose_split(kernel, _choose_vector(kernel, vector_bytes) * math.prod(kernel.extents))
     if kernel.split not in reduce:
         return [kernel]
-    steps = [kernel]
+    steps: list[Generated] = [kernel]
     for number, statement in enumerate(kernel.statements):
         if statement.reduces:
-            size = statement.buffer.size
-            totals = Buffer(kernel.chunks * size, kernel.accumulator(statement))
-            kernel.statements[number] = statement._replace(buffer=totals)
-            extents = (kernel.chunks, size) if size > 1 else (kernel.chunks,)
-            total = Expressions().load(totals, Index(0, c_strides(extents)))
-            last = statement._replace(index=Index(0, (0, 1)[: len(extents)]), value=total)
-            steps += _schedule_kernel(Kernel(extents, [last], (0,)), vector_bytes)
+            joining = _in_parts(kernel, number, kernel.chunks, kernel.accumulator(statement))
+            steps += _schedule_kernel(joining, vector_bytes)
     return steps
 
 
-def schedule(steps: Sequence[Step], vector_bytes: int) -> list[Step]:
+def schedule(steps: Sequence[Step], vector_bytes: int, registers: int) -> list[Step]:
     scheduled: list[Step] = []
     for step in steps:
-        if isinstance(step, Kernel):
+        if isinstance(step, Contraction):
+            scheduled += _schedule_contraction(step, vector_bytes, registers)
+        elif isinstance(step, Kernel):
             scheduled += _schedule_kernel(step, vector_bytes)
         elif isinstance(step, Repeat):
-            scheduled.append(step._replace(body=schedule(step.body, vector_bytes)))
+            scheduled.append(step._replace(body=schedule(step.body, vector_bytes, registers)))
         else:
             scheduled.append(step)
     return scheduled
