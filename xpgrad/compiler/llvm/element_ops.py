@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xpgrad.backends.base import DType
 from xpgrad.compiler.kernel import has_arithmetic
-from xpgrad.compiler.llvm import vector_math
 from xpgrad.compiler.llvm.builder import Builder, Reg, element_type
+from xpgrad.compiler.llvm.vector_math import exponentials, logarithms, powers, special, stepwise, trigonometry
+from xpgrad.compiler.llvm.vector_math.linking import called, inlined
 
 Emit = Callable[..., Reg]
 
@@ -111,9 +109,10 @@ _FLOAT = {
     "sign": Op(_float_sign, 5),
     "maximum": _float_extreme("ogt"),
     "minimum": _float_extreme("olt"),
-    "exp": Op(vector_math.exp, 28),
-    "log": Op(vector_math.log, 36),
-    "tanh": Op(vector_math.tanh, 36),
+    "remainder": Op(called(stepwise.remainder), 40, per_lane=True),
+    "floor_divide": Op(called(stepwise.floor_divide), 45, per_lane=True),
+    "nextafter": Op(inlined(stepwise.nextafter), 14),
+    "special.gap": Op(lambda b, x, y: b.select(b.compare("oeq", x, y), 0, b.binary("fsub", x, y)), 3),
     "equal": _comparison("oeq"),
     "not_equal": _comparison("une"),
     "less": _comparison("olt"),
@@ -128,6 +127,7 @@ _INTEGER = {
     "subtract": _instruction("sub"),
     "multiply": _instruction("mul"),
     "negative": Op(lambda b, x: b.binary("sub", b.like(x, 0), x)),
+    "pow": Op(called(stepwise.integer_power), 40),
     "bitwise_and": _instruction("and"),
     "bitwise_or": _instruction("or"),
     "bitwise_xor": _instruction("xor"),
@@ -170,49 +170,43 @@ _BOOLEAN = {
     "equal": _comparison("eq"),
     "not_equal": _comparison("ne"),
 }
-_BY_KIND = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
-_WHERE = Op(lambda b, condition, x, y: b.select(condition, x, y))
-
-# These go to the C library, lane by lane.
-_FROM_C = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"}
-_FROM_C |= {"expm1", "log1p", "log2", "log10", "pow", "hypot"}
-_SPECIAL_FROM_C = {
-    "erf": "erf",
-    "erfc": "erfc",
-    "ndtr": "erfc",
-    "gammaln": "lgamma",
-    "cbrt": "cbrt",
-    "exp2": "exp2",
+# The code for each, and its cost in float32 and in float64.
+_TRANSCENDENTAL = {
+    "exp": (inlined(exponentials.exp), 18, 24),
+    "expm1": (called(exponentials.expm1), 28, 34),
+    "sinh": (called(exponentials.sinh), 44, 54),
+    "cosh": (called(exponentials.cosh), 34, 40),
+    "tanh": (inlined(exponentials.tanh), 20, 28),
+    "log": (inlined(logarithms.log), 36, 42),
+    "log1p": (called(logarithms.log1p), 50, 56),
+    "log2": (called(logarithms.log2), 44, 50),
+    "log10": (called(logarithms.log10), 44, 50),
+    "asinh": (called(logarithms.asinh), 76, 82),
+    "acosh": (called(logarithms.acosh), 68, 74),
+    "atanh": (called(logarithms.atanh), 62, 68),
+    "sin": (called(trigonometry.sin), 46, 44),
+    "cos": (called(trigonometry.cos), 46, 44),
+    "tan": (called(trigonometry.tan), 54, 52),
+    "asin": (called(trigonometry.asin), 36, 44),
+    "acos": (called(trigonometry.acos), 40, 48),
+    "atan": (called(trigonometry.atan), 46, 54),
+    "atan2": (called(trigonometry.atan2), 52, 60),
+    "pow": (called(powers.power), 130, 170),
+    "hypot": (called(powers.hypot), 36, 36),
+    "special.exp2": (called(exponentials.exp2), 26, 32),
+    "special.exp10": (called(powers.exp10), 60, 80),
+    "special.cbrt": (called(powers.cbrt), 60, 62),
+    "special.erf": (called(special.erf), 60, 86),
+    "special.erfc": (called(special.erfc), 80, 86),
+    "special.ndtr": (called(special.ndtr), 84, 90),
+    "special.gammaln": (called(special.gammaln), 200, 104),
 }
-
-
-@functools.cache
-def _from_c(symbol: str) -> Op | None:
-    if not hasattr(ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None), symbol):
-        return None
-
-    def emit(b: Builder, *args: Reg) -> Reg:
-        return b.from_lanes([b.call(symbol, *[b.lane(arg, n) for arg in args]) for n in range(args[0].lanes)])
-
-    return Op(emit, 40, per_lane=True)
-
-
-def _special(name: str, suffix: str) -> Op | None:
-    """The special functions that the C library has, or that are one step from one of its own."""
-    if name == "gap":
-        return Op(lambda b, x, y: b.select(b.compare("oeq", x, y), 0, b.binary("fsub", x, y)), 3)
-    symbol = _SPECIAL_FROM_C.get(name)
-    call = None if symbol is None else _from_c(symbol + suffix)
-    if call is None:
-        return None
-    emit = call.emit
-    if name == "ndtr":
-        return call._replace(
-            emit=lambda b, x: b.binary("fmul", emit(b, b.binary("fmul", x, -(0.5**0.5))), 0.5)
-        )
-    if name == "gammaln":  # At -inf SciPy's is -inf, and C's is +inf.
-        return call._replace(emit=lambda b, x: b.select(b.compare("oeq", x, -math.inf), x, emit(b, x)))
-    return call
+_BY_KIND = {"i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
+_FLOAT_BY_SIZE = {
+    4: _FLOAT | {name: Op(emit, cost) for name, (emit, cost, _) in _TRANSCENDENTAL.items()},
+    8: _FLOAT | {name: Op(emit, cost) for name, (emit, _, cost) in _TRANSCENDENTAL.items()},
+}
+_WHERE = Op(lambda b, condition, x, y: b.select(condition, x, y))
 
 
 def convert(b: Builder, x: Reg, source: DType, target: DType) -> Reg:
@@ -237,11 +231,7 @@ def find(name: str, operand: DType, result: DType) -> Op | None:
         return None
     if name.startswith("to_"):
         return Op(lambda b, x: convert(b, x, operand, result))
-    if operand.kind == "f" and name in _FROM_C:
-        return _from_c(name + "f" if operand.itemsize == 4 else name)
-    if name.startswith("special."):
-        return _special(name.removeprefix("special."), "f" if operand.itemsize == 4 else "")
-    return _BY_KIND[operand.kind].get(name)
+    return (_FLOAT_BY_SIZE[operand.itemsize] if operand.kind == "f" else _BY_KIND[operand.kind]).get(name)
 
 
 def cost(name: str, operand: DType, result: DType) -> int | None:

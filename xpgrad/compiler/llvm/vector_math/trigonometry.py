@@ -1,0 +1,102 @@
+"""Circular functions and their inverses."""
+
+from __future__ import annotations
+
+import math
+
+from xpgrad.compiler.llvm.vector_math import coefficients as fits
+from xpgrad.compiler.llvm.vector_math.lanes import (
+    Lanes,
+    mul_add,
+    nearest_integer,
+    odd_series,
+    polynomial,
+    where,
+)
+from xpgrad.compiler.llvm.vector_math.linking import mended_by_c
+
+# Up to here, the parts of pi / 2 reduce even the floats nearest its multiples to full precision.
+REDUCTION_LIMIT = 2.0**22
+
+
+def _quadrant(size: Lanes, offset: int = 0) -> tuple[Lanes, Lanes, Lanes]:
+    """For size = n pi / 2 + r: a register that ends in `n + offset`, sin(r) and cos(r)."""
+    r, parts = size.widened(), fits.HALF_PI
+    n, quadrant = nearest_integer(r, 2 / math.pi, offset)
+    for part in (parts[0], sum(parts[1:])) if size.is_single else parts:
+        r = mul_add(n, -part, r)
+    r = r.narrowed(size.element)
+    square = r * r
+    cosine = mul_add(square, polynomial(square, (-0.5, *fits.COS[r.element])), 1)
+    return quadrant.cast("trunc", r.form.integer), odd_series(r, square, fits.SIN[r.element]), cosine
+
+
+def _flipped(x: Lanes, sign: Lanes) -> Lanes:
+    """`x`, negated where the integer `sign` is negative."""
+    return (x.bits() ^ (sign & -(1 << (x.form.width - 1)))).as_float()
+
+
+def sin(x: Lanes) -> Lanes:
+    size, top = abs(x), x.form.width - 1
+    quadrant, sine, cosine = _quadrant(size)
+    result = _flipped(where(quadrant << top < 0, cosine, sine), (quadrant << (top - 1)) ^ x.bits())
+    return mended_by_c("sin", x, size > REDUCTION_LIMIT, result)
+
+
+def cos(x: Lanes) -> Lanes:
+    size, top = abs(x), x.form.width - 1
+    quadrant, sine, cosine = _quadrant(size, 1)
+    result = _flipped(where(quadrant << top < 0, cosine, sine), quadrant << (top - 1))
+    return mended_by_c("cos", x, size > REDUCTION_LIMIT, result)
+
+
+def tan(x: Lanes) -> Lanes:
+    size = abs(x)
+    quadrant, sine, cosine = _quadrant(size)
+    parity = quadrant << (x.form.width - 1)
+    odd = parity < 0
+    result = _flipped(where(odd, cosine, sine) / where(odd, sine, cosine), parity ^ x.bits())
+    return mended_by_c("tan", x, size > REDUCTION_LIMIT, result)
+
+
+def _small_asin(size: Lanes) -> tuple[Lanes, Lanes]:
+    """Where `size` is over a half; and half its acos there, or else its asin."""
+    steep = size > 0.5
+    square = where(steep, mul_add(size, -0.5, 0.5), size * size)
+    return steep, odd_series(where(steep, square.sqrt(), size), square, fits.ASIN[size.element])
+
+
+def asin(x: Lanes) -> Lanes:
+    steep, angle = _small_asin(abs(x))
+    return where(steep, mul_add(angle, -2, math.pi / 2), angle).with_sign_of(x)
+
+
+def acos(x: Lanes) -> Lanes:
+    steep, angle = _small_asin(abs(x))
+    twice = angle + angle
+    return where(steep, where(x < 0, math.pi - twice, twice), math.pi / 2 - angle.with_sign_of(x))
+
+
+def _angle(rise: Lanes, run: Lanes) -> tuple[Lanes, Lanes]:
+    """The angle of a point in the first quadrant: a number of eighths of a turn, and the rest."""
+    steep = rise > run
+    small, big = where(steep, run, rise), where(steep, rise, run)
+    diagonal = (small + small > big) | small.equals(math.inf)
+    # Halving keeps the sum in range, but would round a subnormal.
+    scale = where(big > 1, big.like(0.5), 1)
+    scaled = big * scale
+    top = where(diagonal, mul_add(small, scale, -scaled), small)
+    slope = where(small.equals(big), 0, top / where(diagonal, mul_add(small, scale, scaled), big))
+    rest = odd_series(slope, slope * slope, fits.ATAN[slope.element])
+    return where(diagonal, 1, where(steep, big.like(2), 0)), where(steep, -rest, rest)
+
+
+def atan(x: Lanes) -> Lanes:
+    eighths, rest = _angle(abs(x), x.like(1))
+    return mul_add(eighths, math.pi / 4, rest).with_sign_of(x)
+
+
+def atan2(y: Lanes, x: Lanes) -> Lanes:
+    eighths, rest = _angle(abs(y), abs(x))
+    left = x.has_sign_bit()
+    return mul_add(where(left, 4 - eighths, eighths), math.pi / 4, where(left, -rest, rest)).with_sign_of(y)
