@@ -15,6 +15,7 @@ MOST_AXES = 32
 # A table has room for this many entries after its last, which repeat it.
 TABLE_SLACK = 32
 _ENTRIES_AT_ONCE = 4
+_ROWS_AHEAD = 4
 
 
 def walk_words(axes: Sequence[tuple[int, int]]) -> list[int]:
@@ -70,6 +71,19 @@ def are_consecutive(b: Routine, table: Array, count: int) -> Reg:
     return b.compare("eq", b.emit(f"bitcast {same} to i{count}", f"i{count}"), -1)
 
 
+def leading_runs(b: Routine, tables: Sequence[Array], count: Word, width: int) -> Word:
+    """How many entries from the start are, in every table, groups of `width` consecutive offsets."""
+    found = b.variables()
+    found[0] = 0
+    with b.forever() as end:
+        first = found[0]
+        b.leave_unless(first + width <= count, end)
+        for table in tables:
+            b.leave_unless(are_consecutive(b, table + first, width), end)
+        found[0] = first + width
+    return found[0]
+
+
 def _transposed(b: Routine, columns: Sequence[Array], row: Word, side: int) -> list[Reg]:
     """`side` neighbouring elements of each column, as rows. Shuffles are quick within 128 bits."""
     parts = [(column + row).load(side) for column in columns]
@@ -100,7 +114,16 @@ def move(element: str, side: int, width: int) -> Routine:
     target, to_rows, to_columns = b.array_parameter(element), b.array_parameter(), b.array_parameter()
     source, rows, columns = b.array_parameter(element), b.array_parameter(), b.array_parameter()
     row_count, column_count, next_row = b.word_parameter(), b.word_parameter(), b.variables()
-    with b.each(0, column_count, width) as first, b.cases() as done:
+    # Whole rows at a time are kinder to the cache, as far as both sides allow.
+    plain = leading_runs(b, [to_columns, columns], column_count, width)
+    with b.given(plain > 0), b.each(0, row_count) as row:
+        to, of = target + to_rows[row], source + rows[row]
+        ahead = source + rows[row + _ROWS_AHEAD]
+        with b.each(0, plain, width) as column:
+            offset = columns[column]
+            (ahead + offset).prefetch()
+            (to + to_columns[column]).store((of + offset).load(width))
+    with b.given(plain < column_count), b.each(plain, column_count, width) as first, b.cases() as done:
         is_whole = b.binary(
             "and", first + width <= column_count, are_consecutive(b, to_columns + first, width)
         )
@@ -124,6 +147,10 @@ def move(element: str, side: int, width: int) -> Routine:
             with b.cases() as moved:
                 is_run = b.binary("and", row + side <= row_count, are_consecutive(b, rows + row, side))
                 with b.given(is_run, then=moved):
+                    # In the rows of one cache line, every column of the next strip is fetched.
+                    turn = own + (row // side * (width // 4 or 1) % width + width)
+                    for n in range(width // 4 or 1):
+                        (source + turn[n] + offset).prefetch()
                     for n, values in enumerate(_transposed(b, starts, offset, side)):
                         (to + places[n]).store(values)
                     next_row[0] = row + side

@@ -75,6 +75,10 @@ class Array:
     def store(self, value: Reg) -> None:
         self.b.lines.append(f"store {value}, {self.reg}, align 1")
 
+    def prefetch(self) -> None:
+        self.b.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.b.lines.append(f"call void @llvm.prefetch.p0({self.reg}, i32 0, i32 3, i32 1)")
+
     def __getitem__(self, position: Word | int) -> Word:
         return Word(self.b, (self + position).load())
 

@@ -24,7 +24,7 @@ from xpgrad.compiler.llvm.machine import Code
 
 END, SET, JUMP, SKIP = 0, 1, 2, 3
 STATUS, FIRST_ARRAY = 0, 1
-SCRATCH_BYTES = 1 << 20
+SCRATCH_BYTES = 1 << 21
 # Statuses other than 0.
 BAD_INDEX, IN_LIBRARY = 1, 2
 

@@ -1,59 +1,94 @@
 """The one function per dtype that works out every `Tiled` contraction. Shapes reach it as words.
 
 A task is a block of the result, for one matrix of the batch and one part of the terms. For each run of terms
-it packs a panel of the right operand, which stays in the first cache, and sweeps the rows with a tile of
-registers. The left operand is read where it lies, unless its layout would thrash the cache.
+it packs the right operand as panels, which stay in the second cache. A tile of registers then sweeps them
+with a few rows of the left operand, which are read where they lie unless that would thrash the cache.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 from xpgrad.compiler.llvm import block_moves
-from xpgrad.compiler.llvm.block_moves import TABLE_SLACK, are_consecutive
+from xpgrad.compiler.llvm.block_moves import TABLE_SLACK, leading_runs
 from xpgrad.compiler.llvm.builder import Reg, constant
 from xpgrad.compiler.llvm.routines import Array, Routine, Word
 from xpgrad.compiler.llvm.runner import SCRATCH_BYTES
-from xpgrad.compiler.llvm.tiling import MOST_PANELS, MOST_ROWS, SHORT_TILE, Header, Tile, Walks
+from xpgrad.compiler.llvm.tiling import MOST_ROWS, SHORT_TILE, Header, Tile, Walks
 
 _OPERAND_WORDS = 6
-_PREFETCH = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+_CACHE_LINE = 64
 
 
-def _sweep(tile: Tile, height: int) -> Routine:
-    """(left, its rows, its terms, term count, panel, result, its rows, row count, whether to add)."""
+class _Matrix(NamedTuple):
+    start: Array
+    rows: Array
+    columns: Array
+
+    @property
+    def transposed(self) -> _Matrix:
+        return _Matrix(self.start, self.columns, self.rows)
+
+    def after(self, rows: Word | int, columns: Word | int = 0) -> _Matrix:
+        return _Matrix(self.start, self.rows + rows, self.columns + columns)
+
+
+def _padded(tile: Tile, count: int) -> int:
+    """With a spare cache line, rows of this length fall in different sets."""
+    return count + _CACHE_LINE // tile.itemsize
+
+
+def _sweep(tile: Tile, height: int, at_once: int) -> Routine:
+    """(left, panels, their distance, result, rows, columns, terms, whether to add to the result)."""
     b, element, lanes = Routine(), tile.element, tile.lanes
-    left, left_rows, terms = b.array_parameter(element), b.array_parameter(), b.array_parameter()
-    term_count, panel = b.word_parameter(), b.array_parameter(element)
-    result, result_rows = b.array_parameter(element), b.array_parameter()
-    row_count, adds = b.word_parameter(), b.word_parameter()
-    zeros = [constant(0, element, lanes)] * (height * tile.vectors)
+    left = _Matrix(b.array_parameter(element), b.array_parameter(), b.array_parameter())
+    panels, distance = b.array_parameter(element), b.word_parameter()
+    result = _Matrix(b.array_parameter(element), b.array_parameter(), b.array_parameter())
+    row_count, column_count, term_count, adds = (b.word_parameter() for _ in range(4))
+    zeros, start = [constant(0, element, lanes)] * (height * tile.vectors), b.word(0).reg
+    unrolled = term_count - term_count % at_once
     with b.each(0, row_count, height) as first:
-        own, places = left_rows + first, result_rows + first
-        rows = [left + own[n] for n in range(height)]
-        for n in range(height):
-            last = result + places[n] + (tile.width - 1)
-            b.lines.append(f"call void @llvm.prefetch.p0({last.reg}, i32 1, i32 3, i32 1)")
+        own, places = left.rows + first, result.rows + first
+        rows = [left.start + own[n] for n in range(height)]
+        with b.each(0, column_count, tile.width) as column:
+            panel, corner = panels + column * distance, result.start + result.columns[column]
+            # Each panel fetches one row of the next tile.
+            ahead = left.start + own[column // tile.width % height + height]
 
-        def step(counter: Reg, totals: list[Reg]) -> list[Reg]:
-            term = Word(b, counter)
-            offset, packed = terms[term], panel + term * tile.width
-            right = [(packed + n * lanes).load(lanes) for n in range(tile.vectors)]
-            old, new = iter(totals), []
-            for row in rows:
-                factor = b.splat((row + offset).load(), lanes)
-                new += [b.intrinsic("fmuladd", factor, vector, next(old)) for vector in right]
-            return new
+            def steps(count: int, counter: Reg, totals: list[Reg]) -> list[Reg]:
+                terms, packed = left.columns + Word(b, counter), panel + Word(b, counter) * tile.width
+                for term in range(count):
+                    offset, old, totals = terms[term], iter(totals), []
+                    right = [
+                        (packed + term * tile.width + n * lanes).load(lanes) for n in range(tile.vectors)
+                    ]
+                    if term == 1:
+                        (ahead + offset).prefetch()
+                    for row in rows:
+                        factor = b.splat((row + offset).load(), lanes)
+                        totals += [b.intrinsic("fmuladd", factor, vector, next(old)) for vector in right]
+                return totals
 
-        totals = b.loop(b.word(0).reg, term_count.reg, 1, zeros, step)
-        starts = [result + places[n] for n in range(height)]
-        targets = [start + n * lanes for start in starts for n in range(tile.vectors)]
-        # Rows past the end repeat the last, so everything is read before anything is written.
-        totals = b.when(
-            adds > 0, totals, lambda: [b.binary("fadd", t, at.load(lanes)) for t, at in zip(totals, targets)]
-        )
-        for total, at in zip(totals, targets):
-            at.store(total)
+            def run(count: int, start: Reg, stop: Word, totals: list[Reg]) -> list[Reg]:
+                body = functools.partial(steps, count)
+                return b.when(
+                    stop > Word(b, start), totals, lambda: b.loop(start, stop.reg, count, totals, body)
+                )
+
+            totals = run(at_once, start, unrolled, zeros)
+            totals = run(1, unrolled.reg, term_count, totals) if at_once > 1 else totals
+            starts = [corner + places[n] for n in range(height)]
+            targets = [start + n * lanes for start in starts for n in range(tile.vectors)]
+            # Rows past the end repeat the last, so everything is read before anything is written.
+            totals = b.when(
+                adds > 0,
+                totals,
+                lambda: [b.binary("fadd", t, at.load(lanes)) for t, at in zip(totals, targets)],
+            )
+            for total, at in zip(totals, targets):
+                at.store(total)
     return b
 
 
@@ -74,11 +109,12 @@ class _Task:
 
     def scratch(self, count: int, element: str = "i64") -> Array:
         start = Array(self.b, Reg("%scratch", "ptr"), "i8") + self._scratch_used
-        self._scratch_used += -(-count * (8 if element == "i64" else self.tile.itemsize) // 64) * 64
+        size = count * (8 if element == "i64" else self.tile.itemsize)
+        self._scratch_used += size + -size % _CACHE_LINE
         assert self._scratch_used <= SCRATCH_BYTES
         return Array(self.b, start.reg, element)
 
-    def table(self, walk: str, first: Word, count: Word | int, most: int) -> Array:
+    def table(self, walk: str, first: Word | int, count: Word | int, most: int) -> Array:
         table, start = (
             self.scratch(most + TABLE_SLACK),
             self.words[len(Header._fields) + Walks._fields.index(walk)],
@@ -86,10 +122,10 @@ class _Task:
         self.b.run("tabulate", table, self.words + start, first, count)
         return table
 
-    def multiples(self, step: int) -> Array:
-        count, name = max(MOST_ROWS, self.tile.most_terms) + TABLE_SLACK, f"@{self.tile.name}.multiples{step}"
-        entries = ", ".join(f"i64 {n * step}" for n in range(count))
-        self.definitions.add(f"{name} = internal constant [{count} x i64] [{entries}], align 64")
+    def fixed_table(self, name: str, count: int, entry: Callable[[int], int]) -> Array:
+        name, count = f"@{self.tile.name}.{name}", count + TABLE_SLACK
+        entries = ", ".join([f"i64 {entry(n)}" for n in range(count)])
+        self.definitions.add(f"{name} = internal constant [{count} x i64] [{entries}], align {_CACHE_LINE}")
         return Array(self.b, Reg(name, "ptr"))
 
     def part(self, number: Word, axis: str, unit: Word | int) -> tuple[Word, Word, Word, Word]:
@@ -99,55 +135,60 @@ class _Task:
         start = own * units // parts * unit
         return own, start, ((own + 1) * units // parts * unit).at_most(size) - start, number // parts
 
-    def sweep(
-        self, left: Array, rows: Array, terms: Array, count: Word, panel: Array, *rest: Array | Word
-    ) -> None:
-        """Whole tiles, then up to two short ones, so that few rows are worked out for nothing."""
+    def choose(self, condition: Reg, first: _Matrix, second: _Matrix) -> _Matrix:
+        return _Matrix(*[self.b.choose(condition, *pair) for pair in zip(first, second)])
+
+    def move(self, target: _Matrix, source: _Matrix, rows: Word, columns: Word) -> None:
+        self.b.run(f"{self.tile.name}.move", *target, *source, rows, columns)
+
+    def tall_rows(self, rows: Word) -> Word:
+        """The rest go in up to two short tiles, so that few rows are worked out for nothing."""
         b, height = self.b, self.tile.rows
-        result, result_rows, row_count, adds = rest
-        assert isinstance(row_count, Word)
-        spare = row_count % height
+        spare = rows % height
         short = b.select(spare <= SHORT_TILE, spare.reg, 0)
         if height + 2 <= 2 * SHORT_TILE:
-            has_few = b.binary("and", b.binary("and", spare > 0, spare <= 2), row_count > height)
+            has_few = b.binary("and", b.binary("and", spare > 0, spare <= 2), rows > height)
             short = b.select(has_few, (spare + height).reg, short)
-        tall = row_count - Word(b, short)
-        with b.given(tall > 0):
-            b.run(f"{self.tile.name}.tall", left, rows, terms, count, panel, result, result_rows, tall, adds)
-        with b.given(tall < row_count):
-            others = result, result_rows + tall, Word(b, short), adds
-            b.run(f"{self.tile.name}.short", left, rows + tall, terms, count, panel, *others)
+        return rows - Word(b, short)
 
     def write(self, number: Word) -> None:
-        b, tile, move = self.b, self.tile, f"{self.tile.name}.move"
-        width, most_terms, most_columns = tile.width, tile.most_terms, MOST_PANELS * tile.width
+        b, tile = self.b, self.tile
+        width, most_terms, most_columns = tile.width, tile.most_terms, tile.most_columns
         _, first_column, columns, number = self.part(number, "columns", width)
         _, first_row, rows, number = self.part(number, "rows", self.setting("row_unit"))
         part, first_term, terms, matrix = self.part(number, "terms", tile.strip)
-        left, right, result = (
+        left, right, result_start = (
             array + self.table(f"{name}_batch", matrix, 1, 1)[0]
             for array, name in zip(self.arrays, ("left", "right", "result"))
         )
-        result += part * self.setting("result_size")
-        left_rows, result_rows = (
-            self.table(w, first_row, rows, MOST_ROWS) for w in ("left_rows", "result_rows")
-        )
-        right_columns, result_columns = (
-            self.table(walk, first_column, columns, most_columns)
-            for walk in ("right_columns", "result_columns")
-        )
-        # A packed row has a spare cache line, so that rows fall in different sets.
-        pitch = most_terms + 64 // tile.itemsize
-        in_order, panel_rows, packed_rows = map(self.multiples, (1, width, pitch))
-        panel, packed, block = (
-            self.scratch(count, tile.element)
-            for count in (
-                most_terms * width,
-                (MOST_ROWS + tile.rows) * pitch,
-                (MOST_ROWS + tile.rows) * most_columns,
-            )
+        left_rows = self.table("left_rows", first_row, rows, MOST_ROWS)
+        right_columns = self.table("right_columns", first_column, columns, most_columns)
+        result = _Matrix(
+            result_start + part * self.setting("result_size"),
+            self.table("result_rows", first_row, rows, MOST_ROWS),
+            self.table("result_columns", first_column, columns, most_columns),
         )
         run, packs = self.setting("run"), self.setting("packs_left") > 0
+        panels = _Matrix(
+            self.scratch((most_terms + 1) * most_columns, tile.element),
+            self.fixed_table("panel_rows", most_terms, lambda n: n * width),
+            self.table("panel_columns", 0, columns.rounded_up(width), most_columns),
+        )
+        # The left operand is packed like the right, in panels one strip wide.
+        strip, distance = tile.strip, _padded(tile, most_terms * tile.strip)
+        packed = _Matrix(
+            self.scratch((MOST_ROWS // strip + 2) * distance, tile.element),
+            self.fixed_table("packed_rows", MOST_ROWS, lambda n: n // strip * distance + n % strip),
+            self.fixed_table("packed_terms", most_terms, lambda n: n * strip),
+        )
+        # The part of the result that tiles cannot write where it lies.
+        pitch = _padded(tile, most_columns)
+        block = _Matrix(
+            self.scratch((MOST_ROWS + tile.rows) * pitch, tile.element),
+            self.fixed_table("block_rows", MOST_ROWS, lambda n: n * pitch),
+            self.fixed_table("block_columns", most_columns, lambda n: n),
+        )
+        direct, tall = leading_runs(b, [result.columns], columns, width), self.tall_rows(rows)
         with b.each(0, terms, run) as done:
             count = (terms - done).at_most(run)
             left_terms, right_terms = (
@@ -155,44 +196,37 @@ class _Task:
                 for walk in ("left_terms", "right_terms")
             )
             with b.given(packs):
-                whole_strips = count.rounded_up(tile.strip)
                 # The rows past the end are packed too, since a tile reads them.
-                b.run(
-                    move,
-                    packed,
-                    packed_rows,
-                    in_order,
-                    left,
-                    left_rows,
-                    left_terms,
-                    rows + tile.rows,
-                    whole_strips,
-                )
-            operand = [
-                b.choose(packs, *pair)
-                for pair in ((packed, left), (packed_rows, left_rows), (in_order, left_terms))
-            ]
-            with b.each(0, columns, width) as column:
-                b.run(
-                    move,
-                    panel,
-                    panel_rows,
-                    in_order,
-                    right,
-                    right_terms,
-                    right_columns + column,
+                self.move(
+                    packed.transposed,
+                    _Matrix(left, left_terms, left_rows),
                     count,
-                    width,
+                    (rows + (tile.rows - 1)).rounded_up(strip),
                 )
-                places, own_block = result_columns + column, block + column * (MOST_ROWS + tile.rows)
-                is_direct = are_consecutive(b, places, width)
-                target = b.choose(is_direct, result + places[0], own_block)
-                self.sweep(
-                    *operand, count, panel, target, b.choose(is_direct, result_rows, panel_rows), rows, done
+            self.move(panels, _Matrix(right, right_terms, right_columns), count, columns.rounded_up(width))
+            factor = self.choose(packs, packed, _Matrix(left, left_rows, left_terms))
+            with b.each(0, 2) as is_indirect:
+                start = is_indirect * direct
+                size = Word(b, b.select(is_indirect > 0, (columns - direct).reg, direct.reg))
+                target, own = (
+                    self.choose(is_indirect > 0, block, result),
+                    (panels.start + start * (run + 1), run + 1),
                 )
-                with b.given(b.binary("and", b.binary("xor", is_direct, 1), terms <= done + count)):
-                    size = (columns - column).at_most(width)
-                    b.run(move, result, places, result_rows, own_block, in_order, panel_rows, size, rows)
+                with b.given(size > 0):
+                    with b.given(tall > 0):
+                        b.run(f"{tile.name}.tall", *factor, *own, *target, tall, size, count, done)
+                    with b.given(tall < rows):
+                        rest = *factor.after(tall), *own, *target.after(tall), rows - tall
+                        b.run(f"{tile.name}.short", *rest, size, count, done)
+        with b.given(direct < columns):
+            target, size, turns = result.after(0, direct), columns - direct, self.setting("turns_result") > 0
+            self.move(
+                *(self.choose(turns, matrix.transposed, matrix) for matrix in (target, block)),
+                *(
+                    Word(b, b.select(turns, one.reg, other.reg))
+                    for one, other in ((size, rows), (rows, size))
+                ),
+            )
 
 
 @functools.cache
@@ -201,10 +235,10 @@ def product_text(tile: Tile) -> tuple[str, set[str]]:
     routines = {
         "tabulate": block_moves.tabulate(),
         f"{tile.name}.move": block_moves.move(tile.element, 16 // tile.itemsize, tile.strip),
-        f"{tile.name}.tall": _sweep(tile, tile.rows),
-        f"{tile.name}.short": _sweep(tile, SHORT_TILE),
+        f"{tile.name}.tall": _sweep(tile, tile.rows, 4),
+        f"{tile.name}.short": _sweep(tile, SHORT_TILE, 1),
     }
-    definitions = {_PREFETCH, *(routine.definition(name) for name, routine in routines.items())}
+    definitions = {routine.definition(name) for name, routine in routines.items()}
     task = _Task(tile, definitions.union(*[routine.declarations for routine in routines.values()]))
     each = task.setting("tasks_per_chunk")
     first = Word(task.b, Reg("%chunk", "i64")) * each

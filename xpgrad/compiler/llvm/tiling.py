@@ -14,12 +14,15 @@ from typing import NamedTuple, TypeAlias
 from xpgrad.compiler.kernel import Buffer, Contraction, Expr, Kernel
 from xpgrad.compiler.llvm.block_moves import MOST_AXES, walk_words
 
-# The most that one task takes. Its part of the left operand must stay in the second cache.
-MOST_ROWS, MOST_PANELS = 240, 16
-SHORT_TILE = 4
-_PANEL_BYTES = 20 << 10
+MOST_ROWS, SHORT_TILE = 576, 4
+# The length of a task's rows, and of its runs of terms. Its packed panels must stay in the second cache.
+_SIDE_BYTES = 1024
 # Cycles to copy an element that lies beside the next one wanted, beside one that is wanted soon, or alone.
 _COPY, _TRANSPOSE, _GATHER, _SCATTER = 0.2, 0.4, 0.8, 1.5
+# To read an element of the left operand for the first time in a task.
+_FETCH = 0.15
+# The share of a task that threads are expected to wait for the last one.
+_IDLE = 0.3
 _TILE_CYCLES, _TASK_CYCLES = 30, 500
 # Less work than this is not worth handing to another thread.
 _CHUNK_CYCLES = 12_000
@@ -61,7 +64,9 @@ class Tile(NamedTuple):
 
     @property
     def most_terms(self) -> int:
-        return min(_PANEL_BYTES // (self.width * self.itemsize), 1280 // self.itemsize)
+        return _SIDE_BYTES // self.itemsize
+
+    most_columns = most_terms
 
 
 class Walks(NamedTuple):
@@ -74,6 +79,7 @@ class Walks(NamedTuple):
     result_columns: Walk
     left_terms: Walk
     right_terms: Walk
+    panel_columns: Walk = ()
 
 
 class Header(NamedTuple):
@@ -88,6 +94,7 @@ class Header(NamedTuple):
     row_unit: int
     run: int
     packs_left: int
+    turns_result: int
     result_size: int
     tasks: int
     tasks_per_chunk: int
@@ -158,18 +165,18 @@ def _packing(tile: Tile, rows: Walk, columns: Walk) -> float:
     return cycles * (tile.itemsize / 4) ** 0.5
 
 
-def _reading(tile: Tile, walks: Walks) -> float:
-    """The extra cycles for each element of the left operand, each time that it is read where it lies."""
+def _reading(tile: Tile, walks: Walks) -> tuple[float, float]:
+    """The extra cycles for an element of the left operand, if unpacked: in each task, and for each panel."""
     extent, stride = walks.left_terms[-1] if walks.left_terms else (1, 1)
     if (jump := abs(stride) * tile.itemsize) < 64:
-        return 0.0
+        return _FETCH, 0.0
     # A cache set holds few lines, and strides with many factors of two keep to few sets.
-    return 0.4 if extent * math.gcd(jump, 4096) > 1 << 16 else 0.08
+    return 2 * _FETCH, 0.4 if min(extent, tile.most_terms) * math.gcd(jump, 4096) > 1 << 15 else 0.02
 
 
 def _counts(least: int, most: int) -> Iterator[int]:
     count = least + least % 2 * (least > 1)
-    for _ in range(6):
+    for _ in range(5):
         yield min(count, most)
         if count >= most:
             return
@@ -181,42 +188,49 @@ def _layout(tile: Tile, walks: Walks) -> Layout:
         _size, (walks.result_batch, walks.result_rows, walks.result_columns, walks.left_terms)
     )
     panels, size = -(-columns // tile.width), batch * rows * columns
-    direct, transposed = (
-        _share_in_runs(walks.result_columns, tile.width),
-        _share_in_runs(walks.result_rows, tile.strip),
+    along, across = (_share_in_runs(walk, tile.strip) for walk in (walks.result_columns, walks.result_rows))
+    is_direct = len(walks.result_columns) == 1 or _share_in_runs(walks.result_columns, tile.width) == 1
+    turns = across > along
+    storing = (
+        across * _TRANSPOSE + (1 - across) * _SCATTER if turns else along * _COPY + (1 - along) * _SCATTER
     )
-    row_unit = math.lcm(tile.rows, tile.strip) if transposed and not direct else tile.rows
+    storing *= size * (columns % tile.width / columns if is_direct and along else 1)
+    row_unit = math.lcm(tile.rows, tile.strip) if turns else tile.rows
     row_units = -(-rows // row_unit)
     swept = batch * panels * max(rows + rows % 2, SHORT_TILE)
     fixed = swept * (terms * tile.vectors / 2 + _TILE_CYCLES / tile.rows * -(-terms // tile.most_terms))
-    storing = size * (1 - direct) * (transposed * _TRANSPOSE + (1 - transposed) * _SCATTER)
     packing_right = (
         batch * terms * panels * tile.width * _packing(tile, walks.right_terms, walks.right_columns)
     )
-    packing_left = batch * terms * rows * _packing(tile, walks.left_rows, walks.left_terms)
-    reading_left = batch * terms * rows * panels * _reading(tile, walks)
+    packing_left = batch * terms * rows * (_packing(tile, walks.left_terms, walks.left_rows) + _FETCH)
+    for_task, for_panel = (batch * terms * rows * cycles for cycles in _reading(tile, walks))
+
+    def packs(by_columns: int) -> bool:
+        return packing_left * by_columns < for_task * by_columns + for_panel * panels
 
     def estimate(parts: tuple[int, int, int]) -> float:
         by_rows, by_columns, by_terms = parts
         tasks = batch * by_rows * by_columns * by_terms
-        total = fixed + packing_right * by_rows + min(packing_left * by_columns, reading_left)
+        total = fixed + packing_right * by_rows
+        total += min(packing_left * by_columns, for_task * by_columns + for_panel * panels)
         total += storing * by_terms + (size * by_terms * 0.6 + 3000) * (by_terms > 1)
         total += tasks * (_TASK_CYCLES + terms / by_terms + rows / by_rows)
-        # While the last task runs, other threads may have nothing to do.
-        return total + max(total / tasks, min(total, _CHUNK_CYCLES))
+        return total + (total if tasks == 1 else max(_IDLE * total / tasks, _CHUNK_CYCLES / 2))
 
-    least = -(-row_units // (MOST_ROWS // row_unit)), -(-panels // MOST_PANELS)
+    least = -(-row_units // (MOST_ROWS // row_unit)), -(-panels * tile.width // tile.most_columns)
     options = [(a, b, 1) for a in _counts(least[0], row_units) for b in _counts(least[1], panels)]
     most_parts = min(terms // tile.most_terms, _MOST_PARTIAL_ELEMENTS // size)
-    options += [(*least, count) for count in _counts(2, most_parts) if count > 1]
+    options += [(*least, count) for count in _counts(4, most_parts) if count > 1]
     parts = min(options, key=estimate)
     cycles, tasks = estimate(parts), batch * math.prod(parts)
     own_terms = -(-terms // (tile.strip * parts[2])) * tile.strip
     run = -(-own_terms // (-(-own_terms // tile.most_terms) * tile.strip)) * tile.strip
-    chunks = max(min(int(cycles // _CHUNK_CYCLES) - 1, tasks, 1024), 1)
-    packs_left = int(packing_left * parts[1] < reading_left)
-    header = Header(rows, columns, terms, *parts, row_unit, run, packs_left, size, tasks, -(-tasks // chunks))
-    return Layout(cycles, header, walks)
+    chunks = max(min(int(cycles // _CHUNK_CYCLES), tasks, 1024), 1)
+    header = Header(
+        rows, columns, terms, *parts, row_unit, run, packs(parts[1]), turns, size, tasks, -(-tasks // chunks)
+    )
+    panel_columns = (panels, (run + 1) * tile.width), (tile.width, 1)
+    return Layout(cycles, header, walks._replace(panel_columns=panel_columns))
 
 
 @functools.lru_cache(maxsize=256)
