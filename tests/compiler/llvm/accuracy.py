@@ -1,15 +1,16 @@
 """The error of the vector functions in units in the last place. Run as a module, it prints their table."""
 
 import contextlib
-import functools
 
 import numpy as np
 import scipy.special
 from mpmath import mp, mpf
 
+import xpgrad as xg
 from tests.compiler import plans
 from tests.helpers import compiled
 from xpgrad import xp
+from xpgrad.nn import functional as F
 
 # For each operand, where the function's pieces meet and where its results leave the range.
 INTERVALS = {
@@ -20,6 +21,8 @@ INTERVALS = {
     "sinh": [(-2, 2), (-90, 90), (700, 711)],
     "cosh": [(-2, 2), (-90, 90), (700, 711)],
     "tanh": [(-0.6, 0.6), (-2, 2), (-21, 21)],
+    "sech_squared": [(-2, 2), (-55, 55), (350, 375)],
+    "logistic": [(-2, 2), (-88, 40), (-709, -680)],
     "log": [(0.5, 2), (0, 20)],
     "log2": [(0.5, 2), (0, 20)],
     "log10": [(0.5, 2), (0, 20)],
@@ -42,23 +45,42 @@ INTERVALS = {
     "ndtr": [(-2, -0.4), (-9, 9), (-39, 0)],
     "gammaln": [(0, 2.5), (2, 6), (0, 200)],
 }
-BINARY = {"atan2", "pow", "hypot"}
 # NumPy has none of these, so their long double reference is missing too.
 BY_MPMATH = {
     "exp10": lambda x: mp.power(10, x),
     "erf": mp.erf,
     "erfc": mp.erfc,
     "ndtr": mp.ncdf,
-    "gammaln": mp.loggamma,
+    "gammaln": lambda x: mp.loggamma(x).real,
 }
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 60
 
 
+def arity(name):
+    return 2 if name in ("atan2", "pow", "hypot") else 1
+
+
+def is_slow(name, dtype):
+    return dtype == "float64" and name in BY_MPMATH
+
+
 def function(name):
+    if name == "sech_squared":
+        return xg.grad(lambda x: xp.sum(xp.tanh(x)))
+    if name == "logistic":
+        return F.sigmoid
     return getattr(xp if hasattr(xp, name) else xp.special, name)
 
 
+def logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
 def reference(name):
+    if name == "sech_squared":
+        return lambda x: np.cosh(x) ** -2
+    if name == "logistic":
+        return logistic
     return getattr(scipy.special if name in BY_MPMATH else np, name)
 
 
@@ -73,7 +95,7 @@ def operands(name, dtype, count):
         spread = [rng.uniform(*ends, each) for ends in INTERVALS[name]]
         return np.concatenate([patterns, sizes, *spread], dtype=dtype)
 
-    args = [operand() for _ in range(1 + (name in BINARY))]
+    args = [operand() for _ in range(arity(name))]
     if name == "pow":
         # Results over the whole range, also from bases near 1, whose logarithm's error is most magnified.
         near_one = 1 + np.exp2(rng.uniform(-info.nmant, -1, each)) * rng.uniform(-1, 1, each)
@@ -86,6 +108,8 @@ def operands(name, dtype, count):
     if name in ("atan2", "hypot"):
         with np.errstate(all="ignore"):
             args[1][:each] = args[0][:each] * rng.uniform(-3, 3, each)
+    if name == "logistic":  # Further left it is 0, as in eager code.
+        args[0] = args[0][~(args[0] <= -np.log(info.max))]
     if name == "gammaln":  # The rest is the C library's.
         args[0] = np.abs(args[0])
     return args
@@ -99,16 +123,17 @@ def exact_values(name, args):
         if name not in BY_MPMATH:
             return reference(name)(*[x.astype(np.longdouble) for x in args])
         values = reference(name)(*args).astype(np.longdouble)
+        # SciPy is right at zeros and poles, and where a result has reached its limit.
+        size = np.abs(args[0])
+        settled = (size == 0) | ~(size < 1) & ~np.isfinite(values) | (size > 400) & (np.abs(values) <= 2)
     with mp.workdps(30):
-        # SciPy is right about which results are far out of range, and mpmath is slow there.
-        for k in np.flatnonzero((np.abs(args[0]) < 400) | np.isfinite(values) & (np.abs(values) > 2)):
+        for k in np.flatnonzero(~settled):
             fraction, exponent = mp.frexp(BY_MPMATH[name](mpf(args[0][k])))
             high = float(fraction)
             values[k] = np.ldexp(np.longdouble(high) + float(fraction - high), exponent)
     return values
 
 
-@functools.lru_cache(1)
 def sample(name, dtype, count):
     args = operands(name, dtype, count)
     return args, exact_values(name, args)
@@ -139,7 +164,7 @@ def main():
     for name in INTERVALS:
         row = []
         for dtype in ("float32", "float64"):
-            count = 20_000 if dtype == "float64" and name in BY_MPMATH else 2_000_000
+            count = 20_000 if is_slow(name, dtype) else 2_000_000
             for target in (contextlib.nullcontext, plans.baseline_processor):
                 with target():
                     row.append(f"{worst_error(name, *sample(name, dtype, count))[0]:.2f}")

@@ -159,3 +159,25 @@ def test_common_ops_need_no_library_call(dtype):
 
     _, plan = plans.planned(f, np.ones(9, dtype))
     assert not plans.steps_of(plan, LibraryCall)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "uint64"])
+def test_no_function_of_floats_or_unsigned_integers_needs_a_library_call(dtype):
+    _, functions, operands = zip(*cases(dtype))
+    _, plan = plans.planned(lambda operands: [f(*args) for f, args in zip(functions, operands)], operands)
+    assert not plans.steps_of(plan, LibraryCall)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floored_division_of_floats_matches_to_the_bit(dtype):
+    rng = np.random.default_rng(0)
+    y = (rng.standard_normal(3000) * np.exp2(rng.integers(-20, 20, 3000))).astype(dtype)
+    x = np.where(np.arange(3000) % 2, y * rng.integers(-50, 50, 3000), y[::-1]).astype(dtype)
+    x = np.append(x, special_values(dtype))
+    # LLVM has its own way to divide by a constant power of two.
+    divisors = [np.resize(y, x.shape), 1.0, -2.0, 0.25, 0.1, 0.0]
+    results = compiled(lambda x: [(x // y, x % y) for y in divisors])(x)
+    with np.errstate(all="ignore"):
+        for y, (quotient, rest) in zip(divisors, results, strict=True):
+            assert_matches("floor_divide", quotient, x // y)
+            assert_matches("remainder", rest, x % y)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -197,3 +198,9 @@ class Builder:
             )
             for old, new in zip(carried, results)
         ]
+
+
+def float_literal(reg: Reg) -> float | None:
+    """The number in every lane, if `reg` is a float that `constant` made."""
+    found = re.fullmatch(r"(?:splat \(\w+ )?0x(\w{16})\)?", reg.name)
+    return struct.unpack(">d", bytes.fromhex(found[1]))[0] if found else None

@@ -8,8 +8,16 @@ from typing import NamedTuple
 
 from xpgrad.backends.base import DType
 from xpgrad.compiler.kernel import has_arithmetic
-from xpgrad.compiler.llvm.builder import Builder, Reg, element_type
-from xpgrad.compiler.llvm.vector_math import exponentials, logarithms, powers, special, stepwise, trigonometry
+from xpgrad.compiler.llvm.builder import Builder, Reg, element_type, float_literal
+from xpgrad.compiler.llvm.vector_math import (
+    exponentials,
+    fixed_powers,
+    logarithms,
+    powers,
+    special,
+    stepwise,
+    trigonometry,
+)
 from xpgrad.compiler.llvm.vector_math.linking import called, inlined
 
 Emit = Callable[..., Reg]
@@ -91,6 +99,13 @@ def _float_sign(b: Builder, x: Reg) -> Reg:
 
 def _signbit(b: Builder, x: Reg) -> Reg:
     return b.compare("slt", b.cast("bitcast", x, "i32" if x.element == "float" else "i64"), 0)
+
+
+def _float_power(b: Builder, x: Reg, y: Reg) -> Reg:
+    exponent = float_literal(y)
+    if exponent not in fixed_powers.EXPONENTS:
+        return called(powers.power)(b, x, y)
+    return (inlined if x.element == "float" else called)(fixed_powers.formula(exponent))(b, x)
 
 
 _FLOAT = {
@@ -177,6 +192,8 @@ _TRANSCENDENTAL = {
     "sinh": (called(exponentials.sinh), 44, 54),
     "cosh": (called(exponentials.cosh), 34, 40),
     "tanh": (inlined(exponentials.tanh), 20, 28),
+    "sech_squared": (inlined(exponentials.sech_squared), 22, 30),
+    "logistic": (inlined(exponentials.logistic), 20, 28),
     "log": (inlined(logarithms.log), 36, 42),
     "log1p": (called(logarithms.log1p), 50, 56),
     "log2": (called(logarithms.log2), 44, 50),
@@ -191,7 +208,7 @@ _TRANSCENDENTAL = {
     "acos": (called(trigonometry.acos), 40, 48),
     "atan": (called(trigonometry.atan), 46, 54),
     "atan2": (called(trigonometry.atan2), 52, 60),
-    "pow": (called(powers.power), 130, 170),
+    "pow": (_float_power, 130, 170),
     "hypot": (called(powers.hypot), 36, 36),
     "special.exp2": (called(exponentials.exp2), 26, 32),
     "special.exp10": (called(powers.exp10), 60, 80),

@@ -1,4 +1,4 @@
-"""Exponentials and hyperbolic functions. Each takes a multiple of ln 2 off its argument."""
+"""Exponential, logistic and hyperbolic functions. Each takes a multiple of ln 2 off its argument."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from xpgrad.compiler.llvm.vector_math.lanes import (
 )
 
 LOG2_E = 1 / math.log(2)
-# Beyond these, exp is 0 or infinite, and exp(-2x) is lost beside 1.
+# Beyond these, exp is 0 or infinite.
 _EXP_LIMIT = {"float": 110.0, "double": 750.0}
-_TANH_LIMIT = {"float": 10.0, "double": 20.0}
+_LAST_FINITE_EXP = {"float": 88.72283, "double": 709.782712893384}
 
 
 def two_factors(fields: Lanes) -> tuple[Lanes, Lanes]:
@@ -62,8 +62,8 @@ def wide_exp2(x: Lanes) -> Lanes:
 
 
 def expm1(x: Lanes) -> Lanes:
-    # Half of 2^n is in range for as long as the result is, and at the upper bound the result overflows.
-    bounded = x.at_most((x.form.bias + 1.25) / LOG2_E).at_least(-2 * _TANH_LIMIT[x.element])
+    # At these bounds the result is infinite and -1, and half of 2^n is still in range.
+    bounded = x.at_most((x.form.bias + 1.25) / LOG2_E).at_least(-40)
     field, p = _reduced(bounded, x.form.bias - 1)
     half_scale = power_of_two(field)
     half = mul_add(p, half_scale, half_scale - 0.5)
@@ -85,15 +85,41 @@ def sinh(x: Lanes) -> Lanes:
     return where(size < 1, odd_series(size, x * x, fits.SINH[x.element]), half - 0.25 / half).with_sign_of(x)
 
 
-def tanh(x: Lanes) -> Lanes:
-    """The addition formula, for x = n ln(2) / 2 + r. The first term's tanh is (2^n - 1) / (2^n + 1)."""
-    x = x.within(_TANH_LIMIT[x.element])
-    n, field = nearest_integer(x, 2 * LOG2_E, x.form.bias)
-    # ln 2 needs no second part: as the error in r grows with n, the slope falls much faster.
-    r = mul_add(n, -math.log(2) / 2, x)
+def _lift(x: Lanes) -> int:
+    """Doublings that keep the smallest exponentials normal. Both sides of a quotient take them."""
+    return x.form.fraction_bits + 16
+
+
+def logistic(x: Lanes) -> Lanes:
+    """All but the last step is the same for `-x`, so LLVM shares it with the slope's other factor."""
+    size, lift = abs(x), _lift(x)
+    # As in 1 / (1 + exp(-x)), which eager code uses, the result is 0 once that overflows.
+    size = where(size > _LAST_FINITE_EXP[x.element], _EXP_LIMIT[x.element], size)
+    field, p = _reduced(-size, x.form.bias + lift)
+    scale = power_of_two(field)
+    decay = mul_add(p, scale, scale)
+    return where(x.has_sign_bit(), decay, 2.0**lift) / (decay + 2.0**lift)
+
+
+def _tanh_terms(x: Lanes) -> tuple[Lanes, float, Lanes]:
+    """For |x| = n ln(2) / 2 + r: tanh(r), and 1 and 2^-n lifted. tanh and its slope share these."""
+    size, lift = abs(x).at_most(_EXP_LIMIT[x.element] / 2), _lift(x)
+    minus_n, field = nearest_integer(size, -2 * LOG2_E, x.form.bias + lift)
+    high, low = fits.LN2[x.element]
+    r = mul_add(minus_n, low / 2, mul_add(minus_n, high / 2, size))
     square = r * r
     t = r * mul_add(square, polynomial(square, fits.TANH[x.element]), 1)
-    scale = power_of_two(field)
-    # Negating 1 - 2^n gives -0 where n is 0, which keeps the sign of a zero.
-    above, below = scale + 1, -(1 - scale)
-    return mul_add(t, above, below) / mul_add(t, below, above)
+    return t, 2.0**lift, power_of_two(field)
+
+
+def tanh(x: Lanes) -> Lanes:
+    """By the addition formula, since tanh(n ln(2) / 2) = (1 - 2^-n) / (1 + 2^-n)."""
+    t, one, scale = _tanh_terms(x)
+    plus, minus = one + scale, one - scale
+    return (mul_add(t, plus, minus) / mul_add(t, minus, plus)).negated_by(x.bits())
+
+
+def sech_squared(x: Lanes) -> Lanes:
+    t, one, scale = _tanh_terms(x)
+    bottom, top = mul_add(t, one - scale, scale) + one, scale * (4 * one)
+    return mul_add(t * t, -top, top) / (bottom * bottom)

@@ -112,6 +112,10 @@ class Lanes:
     def with_sign_of(self, other: Lanes) -> Lanes:
         return self.intrinsic("copysign", other)
 
+    def negated_by(self, sign: Lanes) -> Lanes:
+        """Negated where the integer `sign` is negative."""
+        return (self.bits() ^ (sign & -(1 << (self.form.width - 1)))).as_float()
+
     def has_sign_bit(self) -> Lanes:
         return self.bits() < 0
 

@@ -62,12 +62,12 @@ def pair_from_table(name: str, table: Sequence[float], row: Lanes) -> tuple[Lane
     return first, second
 
 
-def mended_by_c(symbol: str, x: Lanes, rare: Lanes, result: Lanes) -> Lanes:
-    """`result`, but with the C library's float64 function of `x` in the lanes that are `rare`."""
+def mended_by_c(symbol: str, x: Lanes, rare: Lanes, result: Lanes, *constants: float) -> Lanes:
+    """`result`, but in `rare` lanes the C library's float64 function of `x` and `constants`."""
     b, lanes = x.b, x.reg.lanes
 
     def from_c(argument: Reg) -> Reg:
-        return b.cast("fptrunc", b.call(symbol, b.cast("fpext", argument, "double")), x.element)
+        return b.cast("fptrunc", b.call(symbol, b.cast("fpext", argument, "double"), *constants), x.element)
 
     def one_lane(lane: Reg, carried: list[Reg]) -> list[Reg]:
         value = from_c(b.emit(f"extractelement {x.reg}, {lane}", x.element))

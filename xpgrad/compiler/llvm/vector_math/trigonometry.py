@@ -31,22 +31,17 @@ def _quadrant(size: Lanes, offset: int = 0) -> tuple[Lanes, Lanes, Lanes]:
     return quadrant.cast("trunc", r.form.integer), odd_series(r, square, fits.SIN[r.element]), cosine
 
 
-def _flipped(x: Lanes, sign: Lanes) -> Lanes:
-    """`x`, negated where the integer `sign` is negative."""
-    return (x.bits() ^ (sign & -(1 << (x.form.width - 1)))).as_float()
-
-
 def sin(x: Lanes) -> Lanes:
     size, top = abs(x), x.form.width - 1
     quadrant, sine, cosine = _quadrant(size)
-    result = _flipped(where(quadrant << top < 0, cosine, sine), (quadrant << (top - 1)) ^ x.bits())
+    result = where(quadrant << top < 0, cosine, sine).negated_by((quadrant << (top - 1)) ^ x.bits())
     return mended_by_c("sin", x, size > REDUCTION_LIMIT, result)
 
 
 def cos(x: Lanes) -> Lanes:
     size, top = abs(x), x.form.width - 1
     quadrant, sine, cosine = _quadrant(size, 1)
-    result = _flipped(where(quadrant << top < 0, cosine, sine), quadrant << (top - 1))
+    result = where(quadrant << top < 0, cosine, sine).negated_by(quadrant << (top - 1))
     return mended_by_c("cos", x, size > REDUCTION_LIMIT, result)
 
 
@@ -55,7 +50,7 @@ def tan(x: Lanes) -> Lanes:
     quadrant, sine, cosine = _quadrant(size)
     parity = quadrant << (x.form.width - 1)
     odd = parity < 0
-    result = _flipped(where(odd, cosine, sine) / where(odd, sine, cosine), parity ^ x.bits())
+    result = (where(odd, cosine, sine) / where(odd, sine, cosine)).negated_by(parity ^ x.bits())
     return mended_by_c("tan", x, size > REDUCTION_LIMIT, result)
 
 
