@@ -29,6 +29,11 @@ def pytest_configure():
         os.environ.setdefault(name, "1")
 
 
+def pytest_sessionstart():
+    """No test depends on what another compiled, or touches the user's cache. Its own tests turn it on."""
+    os.environ["XPGRAD_CACHE_SIZE"] = "0"
+
+
 def require(name):
     """Skip a backend that this machine cannot have. One that it must have fails instead."""
     try:

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 from xpgrad.backends import opencl_loader
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from xpgrad.testing.nans import detect_nans
 
 __version__ = "0.1.0"
+# The disk cache is not used by a process whose source has been edited since.
+_IMPORTED_AT = time.time()
 
 __all__ = [
     "Backend",

@@ -1,6 +1,7 @@
 """Looking at what the compiler makes of a function, and compiling for other processors."""
 
 import contextlib
+import os
 from unittest import mock
 
 import numpy as np
@@ -15,7 +16,10 @@ from xpgrad.compiler.llvm import assembler, executable, machine, schedule
 def compiling_afresh():
     """Nothing compiled before is reused inside, and nothing compiled inside is reused after."""
     executables.executable_for.cache_clear()
-    with mock.patch.object(assembler, "_kernels", type(assembler._kernels)()):
+    with (
+        mock.patch.object(machine, "kernels", type(machine.kernels)()),
+        mock.patch.dict(os.environ, XPGRAD_CACHE_SIZE="0"),
+    ):
         try:
             yield
         finally:

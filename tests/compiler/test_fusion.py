@@ -8,7 +8,7 @@ from tests.compiler import plans
 from tests.helpers import assert_close, compiled
 from xpgrad import xp
 from xpgrad.compiler.kernel import LibraryCall, Repeat, Step, in_order
-from xpgrad.compiler.llvm import assembler
+from xpgrad.compiler.llvm import machine
 from xpgrad.compiler.llvm.tiling import Tiled
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 20))
@@ -85,9 +85,9 @@ def test_equal_kernels_compile_once():
 
     with plans.compiling_afresh():
         (shallow := compiled(layers(8)))(X)
-        before = set(assembler._kernels)
+        before = set(machine.kernels)
         (deep := compiled(layers(88)))(X)
-        assert len(set(assembler._kernels) - before) <= len(before) <= 20
+        assert len(set(machine.kernels) - before) <= len(before) <= 20
         assert_close(shallow(X), layers(8)(X))
         assert_close(deep(X), layers(88)(X))
 

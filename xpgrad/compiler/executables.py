@@ -65,7 +65,7 @@ def executable_for(graph: Graph) -> Executable:
     """Code for a simplified graph. Equal graphs share it."""
     if not _is_on_host(graph):
         return Replay(graph)
-    from xpgrad.compiler.llvm.assembler import assemble
     from xpgrad.compiler.llvm.executable import NativeExecutable
+    from xpgrad.compiler.llvm.programs import program_for
 
-    return NativeExecutable(graph, assemble(graph))
+    return NativeExecutable(graph, program_for(graph))

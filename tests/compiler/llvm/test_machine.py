@@ -15,7 +15,7 @@ from tests.compiler import plans
 from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 from xpgrad.compiler.executables import executable_for
-from xpgrad.compiler.llvm import assembler, machine, pool, runner
+from xpgrad.compiler.llvm import image, machine, pool, portable, runner
 from xpgrad.compiler.llvm.render import module_text, render
 from xpgrad.testing.programs import exact_program
 
@@ -70,18 +70,26 @@ def test_no_other_program_is_needed():
     assert run_python(code, {**os.environ, "PATH": ""}) == "1000000.0 0\n"
 
 
-def test_code_is_freed_when_nothing_can_call_it():
-    x = np.ones(5)
+def test_code_is_freed_when_nothing_can_call_it(monkeypatch):
+    x, freed = np.ones(5), []
     with plans.compiling_afresh():
         kept, dropped = compiled(lambda x: x * 2), compiled(lambda x: x * 3)
-        dropped(x)
-        ((engine, context),) = [code._owned for code in assembler._kernels.values()]
         kept(x)
+        loader = image if machine.LINKS_IMAGES else portable
+        load = loader.load
+
+        def watched(*args):
+            addresses, free = load(*args)
+            return addresses, lambda: freed.append(free())
+
+        with monkeypatch.context() as patch:
+            patch.setattr(loader, "load", watched)
+            dropped(x)
         del dropped
         executable_for.cache_clear()
         gc.collect()
         compiled(lambda x: x * 4)(x)
-        assert engine.closed and context.closed
+        assert freed in ([0], [None])
         assert_close(kept(x), x * 2)
 
 
@@ -89,7 +97,7 @@ def test_the_cache_lets_go_of_old_executables():
     x = np.ones(1)
     with plans.compiling_afresh():
         compiled(lambda x: x + 0.5)(x)
-        (oldest,) = map(weakref.ref, assembler._kernels.values())
+        (oldest,) = map(weakref.ref, machine.kernels.values())
         for size in range(executable_for.cache_info().maxsize):
             compiled(lambda x: x[:0])(np.ones(size))
         gc.collect()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from xpgrad.compiler import buffers
 from xpgrad.compiler.decompose import FOR_KERNELS
-from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided, all_steps
+from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided
 from xpgrad.compiler.llvm import element_ops, machine, runner
+from xpgrad.compiler.llvm.batches import Batches
 from xpgrad.compiler.llvm.program import (
     KERNEL,
     LIBRARY,
@@ -22,8 +22,9 @@ from xpgrad.compiler.llvm.program import (
     StepSummary,
     Window,
 )
-from xpgrad.compiler.llvm.render import Rendered, module_text, render
+from xpgrad.compiler.llvm.render import render
 from xpgrad.compiler.llvm.schedule import Generated, schedule
+from xpgrad.compiler.llvm.workshop import Workshop
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable
 from xpgrad.compiler.simplify import simplify
@@ -32,27 +33,11 @@ from xpgrad.core.graph import Graph, Node
 # A loop with no limit returns to Python this often, so that Ctrl-C can end it.
 _PASSES_BETWEEN_POLLS = 1024
 
-# The code that holds each kernel's text, for as long as some program uses it.
-_kernels: weakref.WeakValueDictionary[str, machine.Code] = weakref.WeakValueDictionary()
-
 
 def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
     plan = lower(simplify(graph, FOR_KERNELS), element_ops.cost)
     steps = schedule(buffers.tidy(plan.steps), processor.vector_bytes, processor.registers)
     return plan._replace(steps=steps)
-
-
-def _name(function: Rendered) -> str:
-    return "kernel_" + machine.digest(function.body, *sorted(function.declarations))
-
-
-def _compile(functions: dict[str, Rendered]) -> list[tuple[machine.Code, str]]:
-    """Code for each function. Those not seen before are compiled together."""
-    found = {name: code for name in functions if (code := _kernels.get(name)) is not None}
-    if missing := {name: function for name, function in functions.items() if name not in found}:
-        found |= dict.fromkeys(missing, machine.Code(module_text(missing), list(missing)))
-        _kernels.update(found)
-    return [(found[name], name) for name in functions]
 
 
 def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:
@@ -73,23 +58,19 @@ def _numbers(nodes: Iterable[Node]) -> tuple[int, ...]:
 class _Assembler:
     """A place in memory is a slot and a byte offset from its pointer."""
 
-    def __init__(self, plan: Plan, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, plan: Plan, graph: Graph, batches: Batches) -> None:
+        self.graph, self.batches = graph, batches
         self.offsets, arena_bytes = buffers.place(plan.steps)
         self.arena = runner.FIRST_ARRAY
         self.slots = {
             buffer: number for number, buffer in enumerate([*plan.inputs, *plan.outputs], self.arena + 1)
         }
         self.slot_count = self.arena + 1 + len(self.slots)
-        self.rendered = {step: render(step) for step in all_steps(plan.steps) if isinstance(step, Generated)}
-        self.names = {step: _name(function) for step, function in self.rendered.items()}
-        functions = {self.names[step]: function for step, function in self.rendered.items()}
-        self.kernel_numbers = {name: number for number, name in enumerate(functions)}
         self.words = [0]
         self.program = Program(
             self.words,
             links=[],
-            kernels=_compile(functions),
+            kernels=[],
             library=[],
             arena_bytes=runner.SCRATCH_BYTES + arena_bytes,
             overwritable=overwritable(plan),
@@ -141,7 +122,7 @@ class _Assembler:
                 summaries.insert(position, StepSummary("loop", _describe_loop(step), *span, ()))
 
     def kernel(self, kernel: Generated) -> int:
-        function, number = self.rendered[kernel], self.kernel_numbers[self.names[kernel]]
+        number = self.batches.add(function := render(kernel), shared=kernel.chunks > 1)
         operands = [word for operand in function.operands for word in self.place(*operand)]
         operands += function.words
         if kernel.chunks == 1:
@@ -158,12 +139,11 @@ class _Assembler:
         )
 
     def library(self, call: LibraryCall) -> None:
-        where = call.node.where and self.graph.all_nodes[int(call.node.where)].where
+        source = int(call.node.where) if call.node.where else None
+        node = call.node._replace(where="" if source is None else self.graph.all_nodes[source].where)
         operands = [self.window(x) if type(x) is Strided else x for x in call.operands]
         self.call_back(LIBRARY, len(self.program.library))
-        self.program.library.append(
-            LibraryOp(call.node._replace(where=where), operands, list(map(self.window, call.results)))
-        )
+        self.program.library.append(LibraryOp(node, operands, list(map(self.window, call.results)), source))
 
     def call_back(self, kind: int, number: int = 0) -> None:
         self.instruction(runner.SET, runner.STATUS, runner.STATUS, runner.IN_LIBRARY)
@@ -206,6 +186,8 @@ def _describe_loop(loop: Repeat) -> str:
     return "repeat while a flag holds" if loop.count is None else "run if a flag holds"
 
 
-def assemble(graph: Graph) -> Program:
-    with machine.lock:
-        return _Assembler(plan_for(_numbered(graph, count()), machine.host()), graph).program
+def assemble(graph: Graph, shop: Workshop) -> Program:
+    """The caller holds `machine.lock`."""
+    batches = Batches(shop)
+    program = _Assembler(plan_for(_numbered(graph, count()), machine.host()), graph, batches).program
+    return program._replace(kernels=batches.finish())

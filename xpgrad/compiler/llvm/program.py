@@ -27,11 +27,15 @@ class Window(NamedTuple):
 
 
 class LibraryOp(NamedTuple):
-    """An operand is a `Window` or a literal. Of `node`, only the primitive, parameters and line count."""
+    """An operand is a `Window` or a literal. Of `node`, only the primitive, parameters and line count.
+
+    `source` numbers the node in `graph.all_nodes` that it is, or was made from.
+    """
 
     node: Node
     operands: list[Any]
     results: list[Window]
+    source: int | None
 
 
 class StepSummary(NamedTuple):

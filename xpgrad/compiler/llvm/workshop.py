@@ -1,0 +1,88 @@
+"""Threads that run LLVM, which needs no GIL, while Python prepares the next function."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+# Beyond this, Python cannot keep them supplied.
+_MOST_HELPERS = 3
+
+_this_thread = threading.local()
+
+
+class _Helper(threading.Thread):
+    def __init__(self, work: Callable[[], None]) -> None:
+        super().__init__(name="xpgrad compiler")
+        self.work = work
+        self.finished = threading.Event()
+
+    def run(self) -> None:
+        _this_thread.helps = True
+        try:
+            self.work()
+        finally:
+            self.finished.set()
+
+
+def is_helping() -> bool:
+    """A helper acts under the locks of the thread that owns its workshop."""
+    return hasattr(_this_thread, "helps")
+
+
+class Workshop:
+    """Jobs run in any order and on any thread. No helper outlives the `with` block, however that ends."""
+
+    def __init__(self, threads: Callable[[], int]) -> None:
+        self._threads = threads
+        self._room: int | None = None
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._helpers: list[_Helper] = []
+        self._errors: list[Exception] = []
+
+    def __enter__(self) -> Workshop:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._jobs.clear()
+        self._wait()
+
+    def start(self, job: Callable[[], object]) -> None:
+        self._jobs.append(job)
+        if self._room is None:
+            self._room = min(self._threads() - 1, _MOST_HELPERS)
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
+        if len(self._helpers) < self._room:
+            self._helpers.append(helper := _Helper(self._work))
+            try:
+                helper.start()
+            except RuntimeError:  # The process may have no more threads, or is shutting down.
+                self._room = 0
+
+    def finish(self, last: Callable[[], object]) -> None:
+        """Run `last` and every job that is left, and raise the first error of any."""
+        self._jobs.append(last)
+        self._work()
+        self._wait()
+        if self._errors:
+            raise self._errors[0]
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self._jobs.popleft()
+            except IndexError:
+                return
+            try:
+                job()
+            except Exception as error:
+                self._errors.append(error)
+
+    def _wait(self) -> None:
+        for helper in self._helpers:
+            if helper.ident is not None:
+                # Ctrl-C during a `join` marks the thread as ended though it runs on.
+                helper.finished.wait()
+                helper.join()
