@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 COMMA := ,
 
-.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench clean
+.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -37,6 +37,10 @@ lint: .venv-lint/installed
 
 bench: .venv-bench/installed
 	.venv-bench/$(BIN)/python -m benchmarks $(ARGS)
+
+# Rewrites the figures of docs/performance.md from the results file that ARGS names.
+bench-page: .venv-bench/installed
+	.venv-bench/$(BIN)/python -m benchmarks.page $(ARGS)
 
 # Most installed modules are never imported. Only the benchmark, which times first calls, needs their bytecode.
 .venv-%/installed: pyproject.toml

@@ -1,27 +1,20 @@
 """Times the gradient of a loop that fills an array, at two lengths, to show that it is linear."""
 
-import subprocess
+import json
 import sys
-from dataclasses import dataclass
-from statistics import median
 from time import perf_counter
 from typing import Any
 
-from benchmarks.harness import Settings
-from benchmarks.isolation import run_python
+from benchmarks.studies import Limit, Study, module_jobs
 
-FILL = "fill"
 SHORT, LONG = 20_000, 200_000
 _DECAY = 0.999
 
-
-@dataclass(frozen=True)
-class FillTimes:
-    """Median seconds, or the reason there are none."""
-
-    short: float | None = None
-    long: float | None = None
-    reason: str = ""
+STUDY = Study(
+    "fill",
+    module_jobs("benchmarks.filling", [str(SHORT), str(LONG)]),
+    (Limit(f"Gradient of filling {LONG:,} / {SHORT:,} entries in turn", f"{LONG} s", f"{SHORT} s", 12.0),),
+)
 
 
 def seconds_for(length: int) -> float:
@@ -45,19 +38,5 @@ def seconds_for(length: int) -> float:
     return seconds
 
 
-def time_filling(settings: Settings) -> FillTimes:
-    seconds: dict[int, list[float]] = {SHORT: [], LONG: []}
-    for length in (SHORT, LONG) * settings.repeats:
-        arguments = ["-m", "benchmarks.filling", str(length)]
-        try:
-            status, last_line = run_python(arguments, threads=settings.threads, timeout=settings.timeout)
-        except subprocess.TimeoutExpired:
-            return FillTimes(reason=f"Filling {length:,} entries took over {settings.timeout:g} s")
-        if status != 0:
-            return FillTimes(reason=f"Filling {length:,} entries failed. {last_line}")
-        seconds[length].append(float(last_line))
-    return FillTimes(median(seconds[SHORT]), median(seconds[LONG]))
-
-
 if __name__ == "__main__":
-    print(seconds_for(int(sys.argv[1])))
+    print(json.dumps({f"{sys.argv[1]} s": seconds_for(int(sys.argv[1]))}))

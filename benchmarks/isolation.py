@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,6 +23,13 @@ THREAD_VARIABLES = (
 )
 # Inductor keeps precompiled headers under the temporary directory, whatever its cache directory is.
 CACHE_VARIABLES = ("XPGRAD_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    timeout: float
+    repeats: int
 
 
 def usable_processors() -> int:
@@ -42,12 +50,13 @@ def _pinned(threads: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _environment(threads: int, scratch: Path) -> dict[str, str]:
+def _environment(threads: int, caches: Path) -> dict[str, str]:
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
     # Compiling Python source is no part of an import or a first call in an installed package.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     for variable in CACHE_VARIABLES:
-        environment[variable] = tempfile.mkdtemp(dir=scratch)
+        (caches / variable).mkdir(parents=True, exist_ok=True)
+        environment[variable] = str(caches / variable)
     return environment
 
 
@@ -61,15 +70,20 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def run_python(arguments: Sequence[str], *, threads: int, timeout: float) -> tuple[int, str]:
-    """Return the exit status and last line of output, or raise ``subprocess.TimeoutExpired``."""
+def run_python(
+    arguments: Sequence[str], *, threads: int, timeout: float, caches: Path | None = None
+) -> tuple[int, str]:
+    """Return the exit status and last line of output, or raise ``subprocess.TimeoutExpired``.
+
+    The disk caches are empty, unless an earlier process was given the same ``caches`` folder.
+    """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         log_path = Path(scratch, "log")
         with log_path.open("wb") as log, _pinned(threads):
             process = subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=ROOT,
-                env=_environment(threads, Path(scratch)),
+                env=_environment(threads, caches or Path(scratch)),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,11 +1,9 @@
 """Sparse Jacobians and long loops: how their cost grows, and bundle adjustment beside JAX."""
 
 import json
-import subprocess
 import sys
 import tracemalloc
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
 from time import perf_counter
@@ -14,20 +12,18 @@ from typing import Any
 import numpy as np
 
 from benchmarks import bundle
-from benchmarks.harness import Settings
-from benchmarks.isolation import run_python
-from benchmarks.targets import Verdict
+from benchmarks.studies import Limit, Study, module_jobs
 
-JACOBIANS = "jacobians"
-# Subject, what the ratio is called, its two figures, and the limit.
-_TARGETS = (
-    ("stencil, first call", "seconds", "stencil 300 s", None, 5.0),
-    ("stencil, first call", "600^2 / 300^2 cells", "stencil 600 s", "stencil 300 s", 5.0),
-    ("bundle, steady", "xpgrad.jit / jax.jit", "bundle jit s", "bundle jax s", 1.5),
-    ("bundle, steady", "xpgrad / jax.jit", "bundle eager s", "bundle jax s", 1.5),
-    ("loop, time", "100,000 / 10,000 steps", "loop 100000 s", "loop 10000 s", 12.0),
-    ("loop, memory", "100,000 / 10,000 steps", "loop 100000 bytes", "loop 10000 bytes", 12.0),
-    ("scan, memory", "checkpointed / plain", "scan checkpointed bytes", "scan plain bytes", 0.1),
+_LIMITS = (
+    Limit("5-point stencil, first call on 300 x 300 cells, in seconds", "stencil 300 s", None, 5.0),
+    Limit("5-point stencil, first call on 600 x 600 / 300 x 300", "stencil 600 s", "stencil 300 s", 5.0),
+    Limit("Bundle adjustment under `jit` / hand-batched `jax.jit`", "bundle jit s", "bundle jax s", 1.5),
+    Limit("Bundle adjustment, eager / hand-batched `jax.jit`", "bundle eager s", "bundle jax s", 1.5),
+    Limit("Python loop's gradient, 100,000 / 10,000 steps: time", "loop 100000 s", "loop 10000 s", 12.0),
+    Limit("The same: memory", "loop 100000 bytes", "loop 10000 bytes", 12.0),
+    Limit(
+        "10,000-step `scan`, checkpointed / plain: memory", "scan checkpointed bytes", "scan plain bytes", 0.1
+    ),
 )
 
 
@@ -132,44 +128,11 @@ def scan() -> dict[str, float]:
     return {"scan plain bytes": _peak_bytes(plain), "scan checkpointed bytes": _peak_bytes(checkpointed)}
 
 
-_REPEATED = {"stencil 300": partial(stencil, 300), "stencil 600": partial(stencil, 600)}
-_REPEATED |= {"loop 10000": partial(loop, 10_000), "loop 100000": partial(loop, 100_000)}
-_JOBS = {**_REPEATED, "bundle": adjustment, "scan": scan}
+_JOBS = {"stencil 300": partial(stencil, 300), "stencil 600": partial(stencil, 600)}
+_JOBS |= {"loop 10000": partial(loop, 10_000), "loop 100000": partial(loop, 100_000)}
+_JOBS |= {"bundle": adjustment, "scan": scan}
 
-
-@dataclass
-class JacobianFigures:
-    """Medians, by a name that ends in the unit; and why any are missing."""
-
-    figures: dict[str, float] = field(default_factory=dict)
-    reasons: list[str] = field(default_factory=list)
-
-    def verdicts(self) -> list[Verdict]:
-        verdicts = []
-        for subject, pair, above, below, limit in _TARGETS:
-            top, bottom = self.figures.get(above), self.figures.get(below) if below else 1
-            verdicts.append(Verdict(subject, pair, top / bottom if top and bottom else None, limit))
-        return verdicts
-
-
-def measure_jacobians(settings: Settings) -> JacobianFigures:
-    samples: dict[str, list[float]] = {}
-    failed: dict[str, str] = {}
-    for job in [*_JOBS, *list(_REPEATED) * (settings.repeats - 1)]:
-        if job in failed:
-            continue
-        arguments = ["-m", "benchmarks.jacobians", job]
-        try:
-            status, last_line = run_python(arguments, threads=settings.threads, timeout=settings.timeout)
-        except subprocess.TimeoutExpired:
-            status, last_line = 1, f"It took over {settings.timeout:g} s"
-        if status != 0:
-            failed[job] = f"{job} failed. {last_line}"
-            continue
-        for name, figure in json.loads(last_line).items():
-            samples.setdefault(name, []).append(figure)
-    return JacobianFigures({name: median(own) for name, own in samples.items()}, list(failed.values()))
-
+STUDY = Study("jacobians", module_jobs("benchmarks.jacobians", _JOBS), _LIMITS)
 
 if __name__ == "__main__":
     print(json.dumps(_JOBS[sys.argv[1]]()))

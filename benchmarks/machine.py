@@ -14,9 +14,9 @@ from llvmlite import binding as llvm
 from benchmarks.floors import WORKING_SETS, bandwidth_figure, peak_figure
 from benchmarks.isolation import usable_processors
 
-_TRIALS = 5
+_TRIALS = 4
 _ITERATIONS = 10_000_000
-_READ_BYTES = 2**28  # in one trial
+_READ_BYTES = 2**27  # in one trial
 _LOADS = 8  # in one iteration
 
 
@@ -121,7 +121,7 @@ def read_rates(threads: int) -> dict[int, float]:
         # A power of two, for the mask. Rounding down can only raise the rate, and so lower a floor.
         rows = 1 << max(size // threads // row, 1).bit_length() - 1
         blocks = [_aligned_zeros(rows * row) for _ in range(threads)]
-        count = _READ_BYTES // row
+        count = max(_READ_BYTES // row, rows)
         rates[size] = count * row * threads / _best_seconds(engine, blocks, count, rows - 1)
     return rates
 

@@ -1,4 +1,4 @@
-"""What a run records, and the ratios taken from it."""
+"""What is recorded of one runner on one job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,15 +6,7 @@ from enum import StrEnum
 from statistics import median
 from typing import TypeAlias
 
-MEASURES = ("steady", "cold", "memory")
-PAIRS = (
-    ("xpgrad.jit", "jax.jit"),
-    ("xpgrad.jit", "torch.compile"),
-    ("xpgrad.jit", "torch"),
-    ("xpgrad", "torch"),
-    ("xpgrad", "autograd"),
-)
-MEMORY_FLOOR = 2**20  # smaller growth is allocator noise, and may be zero
+MEASURES = ("steady", "cold", "warm", "memory")
 
 
 class Status(StrEnum):
@@ -27,17 +19,18 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """One runner on one workload: figures in seconds and bytes, or the reason there are none."""
+    """One runner on one job: figures in seconds and bytes, or the reason there are none."""
 
     status: str
     reason: str = ""
     steady: float | None = None
     cold: float | None = None
+    warm: float | None = None  # the first call of a later process, with the disk cache of the cold one
     memory: float | None = None
     processes: int = 1
 
 
-Results: TypeAlias = dict[str, dict[str, Result]]  # by workload, then by runner
+Results: TypeAlias = dict[str, dict[str, Result]]  # by job, then by runner
 
 
 def combine(samples: Sequence[Result]) -> Result:
@@ -50,25 +43,4 @@ def combine(samples: Sequence[Result]) -> Result:
         figures = [getattr(sample, measure) for sample in samples]
         return None if None in figures else median(figures)
 
-    return Result(Status.OK, "", middle("steady"), middle("cold"), middle("memory"), len(samples))
-
-
-def ratio(ours: Result, peer: Result, measure: str) -> float | None:
-    """Our figure over the peer's, so below 1 is better. None if either is missing."""
-    numerator: float | None = getattr(ours, measure)
-    denominator: float | None = getattr(peer, measure)
-    if numerator is None or denominator is None:
-        return None
-    if measure == "memory":
-        return max(numerator, MEMORY_FLOOR) / max(denominator, MEMORY_FLOOR)
-    return numerator / denominator
-
-
-def pair_ratios(by_runner: dict[str, Result]) -> dict[str, dict[str, float | None]]:
-    """Every measure's ratio, for each pair of runners that were both timed on a workload."""
-    timed = {name: result for name, result in by_runner.items() if result.status == Status.OK}
-    return {
-        f"{ours} / {peer}": {measure: ratio(timed[ours], timed[peer], measure) for measure in MEASURES}
-        for ours, peer in PAIRS
-        if ours in timed and peer in timed
-    }
+    return Result(Status.OK, "", *map(middle, MEASURES), len(samples))

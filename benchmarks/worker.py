@@ -1,4 +1,4 @@
-"""The fresh process in which one runner does one workload: ``python -m benchmarks.worker JOB_JSON``."""
+"""The fresh process in which one runner does one job: ``python -m benchmarks.worker JOB_JSON``."""
 
 import importlib
 import importlib.util
@@ -6,34 +6,39 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks import memory, workloads
+from benchmarks.applications import APPLICATIONS
 from benchmarks.compare import find_mismatch
 from benchmarks.results import Result, Status
-from benchmarks.runners import Step
+from benchmarks.runners import Runner, Step
 
 WARM_CALLS = 2
 WARM_SECONDS = 0.1
-STEADY_SECONDS = 0.5
 MIN_STEADY_CALLS = 5
+
+
+class Extent(StrEnum):
+    FIRST_CALL = "first call"
+    ANSWERS = "answers"  # both calls that are compared, and no more
+    EVERYTHING = "everything"
 
 
 @dataclass(frozen=True)
 class Job:
-    module: str
-    library: str
-    workload: str
-    threads: int
-    reference_path: str
+    runner: dict[str, Any]
+    name: str
+    extent: str
+    steady_seconds: float
+    references: str  # a folder, which the first process to finish fills with its answers
     result_path: str
-    makes_reference: bool = False
 
 
 def time_calls(call: Callable[[], object], seconds: float, min_calls: int) -> list[float]:
@@ -46,11 +51,15 @@ def time_calls(call: Callable[[], object], seconds: float, min_calls: int) -> li
     return durations
 
 
-def as_numpy(step: Step, outputs: tuple[Any, Any]) -> list[NDArray[Any]]:
-    return list(step.read(outputs).values())
+def _check(step: Step, outputs: Any, reference: Path) -> str | None:
+    answers = step.read(outputs)
+    if not reference.exists():
+        np.savez(reference, **answers)
+    with np.load(reference) as expected:
+        return find_mismatch(answers, expected)
 
 
-def measure(step: Step, reference_path: str) -> Result:
+def measure(step: Step, job: Job) -> Result:
     memory.reset_peak()
     peak_before = memory.peak_bytes()
     start = perf_counter()
@@ -60,33 +69,35 @@ def measure(step: Step, reference_path: str) -> Result:
     peak_after = memory.peak_bytes()
     growth = None if peak_before is None or peak_after is None else peak_after - peak_before
 
-    with np.load(reference_path) as archive:
-        reference = [archive[f"arr_{position}"] for position in range(len(archive))]
-    mismatch = find_mismatch(as_numpy(step, first), reference)
+    mismatch = _check(step, first, Path(job.references, "first.npz"))
+    del first
     # Later calls can take another path than the first, which traced and compiled.
-    mismatch = mismatch or find_mismatch(as_numpy(step, step.call()), reference)
+    if not mismatch and job.extent != Extent.FIRST_CALL:
+        mismatch = _check(step, step.call(), Path(job.references, "second.npz"))
     if mismatch:
         return Result(Status.MISMATCH, mismatch)
-    del first, reference
 
-    time_calls(step.call, WARM_SECONDS, WARM_CALLS)
-    steady = median(time_calls(step.call, STEADY_SECONDS, MIN_STEADY_CALLS))
+    steady = None
+    if job.extent == Extent.EVERYTHING:
+        time_calls(step.call, WARM_SECONDS, WARM_CALLS)
+        steady = median(time_calls(step.call, job.steady_seconds, MIN_STEADY_CALLS))
     step.audit()
     return Result(Status.OK, steady=steady, cold=cold, memory=growth)
 
 
 def run(job: Job) -> Result:
-    if importlib.util.find_spec(job.library) is None:
-        return Result(Status.NOT_RUN, f"{job.library} is not installed")
-    runner = importlib.import_module(job.module)
-    workload = workloads.build(job.workload)
-    if missing := [name for name in workload.needs if not hasattr(runner.OPS, name)]:
+    runner = Runner(**job.runner)
+    if importlib.util.find_spec(runner.library) is None:
+        return Result(Status.NOT_RUN, f"{runner.library} is not installed")
+    if job.name in APPLICATIONS:
+        programs = f"benchmarks.applications.in_{runner.library}"
+        if importlib.util.find_spec(programs) is None:
+            return Result(Status.NOT_RUN, f"it is not written in {runner.library}")
+        return measure(getattr(importlib.import_module(programs), job.name)(runner.compiled), job)
+    module, workload = importlib.import_module(runner.module), workloads.build(job.name)
+    if missing := [name for name in workload.needs if not hasattr(module.OPS, name)]:
         return Result(Status.NOT_RUN, f"the runner has no {', '.join(missing)}")
-    step = runner.prepare(workload)
-    if job.makes_reference:
-        np.savez(job.reference_path, *as_numpy(step, step.call()))
-        return Result(Status.OK)
-    return measure(step, job.reference_path)
+    return measure(module.prepare(workload), job)
 
 
 def main() -> None:

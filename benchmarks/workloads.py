@@ -30,7 +30,7 @@ class Workload:
     needs: tuple[str, ...] = ()  # the members of ``ops`` that ``loss`` calls
 
 
-def _normal(rng: Generator, *shape: int, scale: float = 1.0, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+def normal(rng: Generator, *shape: int, scale: float = 1.0, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     return (rng.standard_normal(shape) * scale).astype(dtype)
 
 
@@ -44,7 +44,7 @@ def chain(rng: Generator) -> Workload:
             y = xp.cos(y) * x + y * 0.5
         return xp.sum(y)
 
-    return Workload(loss, [_normal(rng, 4, scale=0.3, dtype=np.float64)])
+    return Workload(loss, [normal(rng, 4, scale=0.3, dtype=np.float64)])
 
 
 def distance(rng: Generator) -> Workload:
@@ -54,7 +54,7 @@ def distance(rng: Generator) -> Workload:
         x, y = params
         return xp.sqrt(xp.sum((x - y) ** 2))
 
-    return Workload(loss, [_normal(rng, 128, 128), _normal(rng, 128, 128)])
+    return Workload(loss, [normal(rng, 128, 128), normal(rng, 128, 128)])
 
 
 def stiffness(rng: Generator) -> Workload:
@@ -69,7 +69,7 @@ def stiffness(rng: Generator) -> Workload:
         edges = (near[:, 0, :] - near[:, k, :] for k in (1, 2, 3))
         return xp.sum(sum(xp.linalg.vector_norm(e, axis=1) for e in edges))
 
-    return Workload(loss, [_normal(rng, n, 3)], (neighbours,))
+    return Workload(loss, [normal(rng, n, 3)], (neighbours,))
 
 
 def mixture(rng: Generator) -> Workload:
@@ -83,11 +83,11 @@ def mixture(rng: Generator) -> Workload:
         return -xp.mean(top[:, 0] + xp.log(xp.sum(xp.exp(terms - top), axis=1)))
 
     params = [
-        _normal(rng, 25, dtype=np.float64),
-        _normal(rng, 25, 16, dtype=np.float64),
-        _normal(rng, 25, 16, scale=0.1, dtype=np.float64),
+        normal(rng, 25, dtype=np.float64),
+        normal(rng, 25, 16, dtype=np.float64),
+        normal(rng, 25, 16, scale=0.1, dtype=np.float64),
     ]
-    return Workload(loss, params, (_normal(rng, 10_000, 16, dtype=np.float64),))
+    return Workload(loss, params, (normal(rng, 10_000, 16, dtype=np.float64),))
 
 
 def diffusion(rng: Generator) -> Workload:
@@ -103,7 +103,7 @@ def diffusion(rng: Generator) -> Workload:
         return xp.mean(ops.scan(step, start, times) ** 2)
 
     return Workload(
-        loss, [_normal(rng, 256, 256), _normal(rng, 256, 256)], (np.zeros(50, np.float32),), needs=("scan",)
+        loss, [normal(rng, 256, 256), normal(rng, 256, 256)], (np.zeros(50, np.float32),), needs=("scan",)
     )
 
 
@@ -112,16 +112,14 @@ def mlp(rng: Generator) -> Workload:
     widths = [604, 400, 300, 197, 197, 197, 110, 20]
     params = []
     for a, b in pairwise(widths):
-        params += [_normal(rng, a, b, scale=a**-0.5), _normal(rng, b, scale=0.1)]
+        params += [normal(rng, a, b, scale=a**-0.5), normal(rng, b, scale=0.1)]
 
     def loss(xp: Namespace, ops: Namespace, params: list[Array], x: Array, labels: Array) -> Array:
         for w, b in zip(params[:-2:2], params[1:-2:2], strict=True):
             x = xp.tanh(x @ w + b)
         return ops.cross_entropy(x @ params[-2] + params[-1], labels)
 
-    return Workload(
-        loss, params, (_normal(rng, 128, 604), rng.integers(0, 20, 128)), needs=("cross_entropy",)
-    )
+    return Workload(loss, params, (normal(rng, 128, 604), rng.integers(0, 20, 128)), needs=("cross_entropy",))
 
 
 def lstm(rng: Generator) -> Workload:
@@ -140,12 +138,12 @@ def lstm(rng: Generator) -> Workload:
         return xp.mean(ops.scan(step, (zero, zero), xs)[0] ** 2)
 
     params = [
-        _normal(rng, 64, 512, scale=0.1),
-        _normal(rng, 128, 512, scale=0.1),
-        _normal(rng, 512, scale=0.1),
+        normal(rng, 64, 512, scale=0.1),
+        normal(rng, 128, 512, scale=0.1),
+        normal(rng, 512, scale=0.1),
     ]
     return Workload(
-        loss, params, (_normal(rng, 64, 32, 64), np.zeros((32, 128), np.float32)), needs=("scan", "sigmoid")
+        loss, params, (normal(rng, 64, 32, 64), np.zeros((32, 128), np.float32)), needs=("scan", "sigmoid")
     )
 
 
@@ -164,8 +162,8 @@ def transformer(rng: Generator) -> Workload:
 
     return Workload(
         loss,
-        [_normal(rng, *s, scale=s[0] ** -0.5) for s in shapes],
-        (_normal(rng, 8, 128, 128),),
+        [normal(rng, *s, scale=s[0] ** -0.5) for s in shapes],
+        (normal(rng, 8, 128, 128),),
         needs=("attention", "gelu", "layer_norm"),
     )
 
@@ -177,7 +175,7 @@ def conv(rng: Generator) -> Workload:
         return xp.mean(ops.conv2d(*params) ** 2)
 
     return Workload(
-        loss, [_normal(rng, 1, 64, 256, 256), _normal(rng, 64, 64, 3, 3, scale=0.04)], needs=("conv2d",)
+        loss, [normal(rng, 1, 64, 256, 256), normal(rng, 64, 64, 3, 3, scale=0.04)], needs=("conv2d",)
     )
 
 
@@ -191,8 +189,8 @@ def resblocks(rng: Generator) -> Workload:
             x = x + ops.conv2d(ops.conv2d(x, w1) + b1, w2) + b2
         return xp.sum(xp.mean(x + image, axis=(2, 3)))
 
-    params = [_normal(rng, *s, scale=0.1) for s in [(4, 4, 3, 3), (4, 1, 1)] * 30]
-    return Workload(loss, params, (_normal(rng, 1, 4, 2, 2),), needs=("conv2d",))
+    params = [normal(rng, *s, scale=0.1) for s in [(4, 4, 3, 3), (4, 1, 1)] * 30]
+    return Workload(loss, params, (normal(rng, 1, 4, 2, 2),), needs=("conv2d",))
 
 
 def laplacian(rng: Generator) -> Workload:
@@ -208,8 +206,8 @@ def laplacian(rng: Generator) -> Workload:
             x = x - 0.1 * xp.tanh(flow @ w)
         return xp.mean(x * x)
 
-    params = [_normal(rng, 32, 32, scale=0.05) for _ in range(4)]
-    return Workload(loss, params, (_normal(rng, n, 32), source, target), needs=("segment_sum",))
+    params = [normal(rng, 32, 32, scale=0.05) for _ in range(4)]
+    return Workload(loss, params, (normal(rng, n, 32), source, target), needs=("segment_sum",))
 
 
 _ALL = (chain, distance, stiffness, mixture, diffusion, mlp, lstm, transformer, conv, resblocks, laplacian)

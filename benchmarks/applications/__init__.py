@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import workloads
+from benchmarks.compare import CHANGE
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -62,7 +63,7 @@ def resnet_batch() -> tuple[NDArray[Any], NDArray[Any]]:
 
 def training_outcome(loss: Any, state: Mapping[str, Any]) -> Arrays:
     """The loss and how far the state has moved: a wrong update would hide in the weights themselves."""
-    moves = {f"change in {name}": np.asarray(state[name]) - start for name, start in resnet_state().items()}
+    moves = {f"{CHANGE} {name}": np.asarray(state[name]) - start for name, start in resnet_state().items()}
     return {"value": np.asarray(loss), **moves}
 
 

@@ -1,4 +1,4 @@
-"""The applications as PyTorch modules, with the settings that its tuning guide gives for CPUs."""
+"""The applications as PyTorch modules. Channels stay first: eager mode measured no faster with them last."""
 
 import torch
 from torch import Tensor, nn
@@ -49,12 +49,10 @@ def resnet18(compiled: bool) -> Step:
     model = ResNet18()
     state = {name: torch.from_numpy(array) for name, array in applications.resnet_state().items()}
     model.load_state_dict(model.state_dict() | state)
-    model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(
         model.parameters(), applications.LEARNING_RATE, applications.MOMENTUM, fused=True
     )
     images, labels = map(torch.from_numpy, applications.resnet_batch())
-    images = images.contiguous(memory_format=torch.channels_last)
     forward = _maybe_compiled(model, compiled)
 
     def train() -> Tensor:

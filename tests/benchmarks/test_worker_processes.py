@@ -2,10 +2,11 @@ import os
 
 import pytest
 
-from benchmarks.harness import Settings, run_workload
-from benchmarks.isolation import run_python
+from benchmarks.harness import run_job
+from benchmarks.isolation import Settings, run_python
 from benchmarks.results import Result, Status
 from benchmarks.runners import Runner
+from benchmarks.studies import Study, run_study
 
 SETTINGS = Settings(threads=1, timeout=120, repeats=1)
 ABSENT = Runner("absent", "absent_runner", "absent_library")
@@ -31,13 +32,19 @@ def prepare(workload):
 """
 
 
+def run_workload(name, runners, settings, peers):
+    *_, last = run_job(name, runners, settings, None, peers)
+    return last
+
+
 @pytest.fixture
 def make_runner(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     def make(name, fault="pass", audit="pass"):
-        (tmp_path / f"{name}_runner.py").write_text(RUNNER_SOURCE.format(fault=fault, audit=audit))
-        return Runner(name, f"{name}_runner", "numpy")
+        module = f"{name.replace('.', '_')}_runner"
+        (tmp_path / f"{module}.py").write_text(RUNNER_SOURCE.format(fault=fault, audit=audit))
+        return Runner(name, module, "numpy")
 
     return make
 
@@ -85,3 +92,28 @@ def test_children_get_the_thread_count_and_an_empty_cache(tmp_path, monkeypatch)
     monkeypatch.setenv("XPGRAD_CACHE_DIR", str(tmp_path))
     script = "import os; print(os.environ['XPGRAD_NUM_THREADS'], os.listdir(os.environ['XPGRAD_CACHE_DIR']))"
     assert run_python(["-c", script], threads=1, timeout=120) == (0, "1 []")
+
+
+def test_the_warm_call_has_the_cold_one_s_cache_and_is_checked(make_runner):
+    marker = "os.path.join(os.environ['XPGRAD_CACHE_DIR'], 'kernel')"
+    stale = make_runner(
+        "xpgrad.jit", fault=f"slope *= 1 + os.path.exists({marker})", audit=f"open({marker}, 'w').close()"
+    )
+    _, results = run_workload("distance", [stale], SETTINGS, peers=[make_runner("right")])
+    assert results["xpgrad.jit"].status == Status.MISMATCH
+    assert results["xpgrad.jit"].reason.startswith("with a warm disk cache, gradient 0 is off")
+
+
+def test_a_study_keeps_the_figures_of_the_jobs_that_worked():
+    jobs = {
+        "fine": ["-c", """print('{"fine s": 2}')"""],
+        "chatty": ["-c", "print('hello')"],
+        "wrong": ["-c", "raise ArithmeticError('off by one')"],
+    }
+    first, _, last = run_study(Study("trial", jobs), SETTINGS)
+    assert (first.figures, first.mismatch) == ({"fine s": 2}, False)
+    assert (last.figures, last.mismatch) == ({"fine s": 2}, True)
+    assert last.reasons == [
+        "chatty failed. It printed no figures, but: hello",
+        "wrong failed. ArithmeticError: off by one",
+    ]
