@@ -23,9 +23,9 @@ _LOWEST, _HIGHEST = 1 / 32, 4
 _STYLE = """
     text { font: 12px system-ui, sans-serif; fill: #1f2328 }
     .page { fill: #fff } .band { fill: #f0f2f4 } .strong { font-weight: 600 }
-    .less { fill: #2b7bd6 } .more { fill: #e07a1f } .one { stroke: #8b949e } .aim { stroke: #1f2328 }
+    .less { fill: #2b7bd6 } .more { fill: #e07a1f } .one { stroke: #8b949e } .aim { fill: #1f2328 }
     @media (prefers-color-scheme: dark) {
-        text { fill: #e6edf3 } .page { fill: #0d1117 } .band { fill: #1c222b } .aim { stroke: #e6edf3 }
+        text { fill: #e6edf3 } .page { fill: #0d1117 } .band { fill: #1c222b } .aim { fill: #e6edf3 }
     }
 """
 
@@ -72,10 +72,10 @@ def draw(results: Results) -> str:
             shapes += _bar(origin, _TOP + _ROW * row, ratio)
         aim = origin + _offset(targets.MEANS[comparison][0])
         shapes.append(f'<path d="M{origin:.1f} {_TOP}V{bottom}" class="one"/>')
-        shapes.append(f'<path d="M{aim:.1f} {bottom - _ROW}v{_ROW}" stroke-width="2" class="aim"/>')
+        shapes.append(f'<path d="M{aim:.1f} {bottom - 3}l4 8h-8z" class="aim"/>')
     legend = (
         "Bars run from 1 on a log scale, cut at 1/32 and 4. Blue, to the left: xpgrad needs less. "
-        "Orange: more. The tick is the target for the mean."
+        "Orange: more. Triangles mark the means' targets."
     )
     return "\n".join(
         [

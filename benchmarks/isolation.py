@@ -54,6 +54,7 @@ def _environment(threads: int, caches: Path) -> dict[str, str]:
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
     # Compiling Python source is no part of an import or a first call in an installed package.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment.pop("XPGRAD_CACHE_SIZE", None)  # 0 would make every warm call a cold one
     for variable in CACHE_VARIABLES:
         (caches / variable).mkdir(parents=True, exist_ok=True)
         environment[variable] = str(caches / variable)

@@ -49,7 +49,12 @@ def times(ratio: float | None) -> str:
 
 def _verdicts(verdicts: Iterable[Verdict]) -> Table:
     rows = [
-        (v.subject, times(v.ratio), f"{v.limit:g}", f"{v.outcome} ({v.note})" if v.note else v.outcome)
+        (
+            v.subject,
+            "-" if v.ratio is None else _rounded(v.ratio),
+            f"{v.limit:g}",
+            f"{v.outcome} ({v.note})" if v.note else v.outcome,
+        )
         for v in verdicts
     ]
     return Table(("Target", "Measured", "At most", "Outcome"), rows)
