@@ -7,26 +7,21 @@ compiled function keeps no model alive.
 
 from __future__ import annotations
 
+import operator
+import weakref
 from collections.abc import Collection, Sequence
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
-from xpgrad.compiler.reach import Getter, Reach
-from xpgrad.compiler.sameness import Sameness, Test
+from xpgrad.backends.base import Backend
+from xpgrad.compiler.checks import ArraySpec, Checks, has_length, has_spec, has_type, is_twin, referent
+from xpgrad.compiler.reach import Reach, closed_over
+from xpgrad.compiler.sameness import Sameness
 from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.values import HOST_SCALARS
 
 
-class _Check(NamedTuple):
-    """Follow a link from an object found earlier, and test what is there, or that it is the one at `twin`."""
-
-    holder: int
-    getter: Getter
-    key: Any
-    test: Test
-    twin: int | None = None
-
-
-def _holds_no_state(now: Any) -> bool:
+def holds_no_state(now: Any, _: None) -> bool:
     first = (
         next(iter(now.values() if type(now) is dict else now), None)
         if type(now) in (list, dict, tuple)
@@ -35,68 +30,87 @@ def _holds_no_state(now: Any) -> bool:
     return not isinstance(first, (Stateful, Cell))
 
 
-def _link_test(node: Any, sameness: Sameness) -> Test:
-    """What lies beyond `node` has checks of its own, so a container need only keep its form."""
-    kind: Any = type(node)
-    if isinstance(node, Stateful):
-        return sameness.attributes(node, sameness.identity(node))
-    if isinstance(node, (dict, list, tuple)):
-        length = len(node)
-        return lambda now: type(now) is kind and len(now) == length
-    if kind is MethodType or not kind.__weakrefoffset__:
-        return lambda now: type(now) is kind
-    return sameness.identity(node)
+def keeps_switch(holder: object, seen: tuple[str, object]) -> bool:
+    """One that has gone was made during the trace, or is caught by the other checks."""
+    return bool(getattr(holder, seen[0], seen[1]) == seen[1])
 
 
 class Dependencies:
-    """`roots` are the function, then the arguments that are known by identity.
+    """Builds `checks` of the list `roots`: the function, then the arguments that are known by identity.
 
-    `used` is the state it touched.
+    `used` is the state that it touched.
     """
 
     def __init__(self, roots: Sequence[object], reach: Reach, used: Collection[object]) -> None:
-        of_arguments = Sameness(reach.may_read, contents=True)
-        of_state = Sameness(reach.may_read, contents=False)
-        # Only the tests are kept. What built them leads back to every object that was reached.
-        self._references = of_arguments.references, of_state.references
-        self._root_tests = [
-            _link_test(root, of_state) if isinstance(root, Stateful) else of_arguments.of(root)
-            for root in roots[1:]
-        ]
+        self.checks = checks = Checks()
+        self._of_state = Sameness(checks, reach.may_read, contents=False)
+        of_arguments = Sameness(checks, reach.may_read, contents=True)
+        # By id, where the checks first find each object.
+        self._places: dict[int, int] = {}
+        for number, root in enumerate(roots):
+            place = checks.follow(0, operator.getitem, number)
+            if self._places.setdefault(id(root), place) != place:
+                checks.require(place, is_twin, self._places[id(root)])
+            elif isinstance(root, Stateful):
+                self._require_form(root, place)
+            elif number:
+                of_arguments.of(root, place)
         # Any module may have been used through a method of its own, which leaves no mark.
         holders = [number for number, node in reach.found.items() if isinstance(node, Stateful)]
-        relevant = reach.leading_to([*map(id, used), *holders])
-        places = {id(root): place for place, root in enumerate(roots)}
-        self._checks: list[_Check] = []
-        if isinstance(roots[0], Stateful):
-            self._checks.append(_Check(0, lambda root, _: root, None, of_state.attributes(roots[0])))
-        vacant = [link for link in reach.links if link.is_variable and _is_vacant(link.child)]
-        relevant |= reach.leading_to([link.holder for link in vacant])
+        vacant = [link.holder for link in reach.links if link.is_variable and _is_vacant(link.child)]
+        relevant = reach.leading_to([*map(id, used), *holders, *vacant])
         for link in reach.links:
-            if link.is_variable and _is_vacant(link.child):
-                self._checks.append(_Check(places[link.holder], link.getter, link.key, _holds_no_state))
-            elif id(link.child) in relevant:
-                twin = None if type(link.child) is MethodType else places.get(id(link.child))
-                test = _link_test(link.child, of_state) if twin is None else bool
-                self._checks.append(_Check(places[link.holder], link.getter, link.key, test, twin))
-                places.setdefault(id(link.child), len(roots) + len(self._checks) - 1)
+            is_vacant = link.is_variable and _is_vacant(link.child)
+            if not is_vacant and id(link.child) not in relevant:
+                continue
+            place = checks.follow(self._places[link.holder], link.getter, link.key)
+            if link.is_variable:
+                names = reach.found[link.holder].__code__.co_freevars  # type: ignore[attr-defined]
+                checks.names[place] = names[link.key] if link.getter is closed_over else link.key
+            if is_vacant:
+                checks.require(place, holds_no_state, None)
+            elif (first := self._places.setdefault(id(link.child), place)) == place or (
+                type(link.child) is MethodType
+            ):
+                self._require_form(link.child, place)
+            else:
+                checks.require(place, is_twin, first)
 
-    def is_obsolete(self) -> bool:
-        """Whether something that it needs is gone for good."""
-        return any(held() is None for group in self._references for held in group)
+    def _require_form(self, node: Any, place: int) -> None:
+        """What lies beyond `node` has checks of its own, so a container need only keep its form."""
+        kind: Any = type(node)
+        if isinstance(node, Stateful):
+            self.checks.require_identity(place, node)
+            self._of_state.attributes(node, place)
+        elif isinstance(node, (dict, list, tuple)):
+            self.checks.require(place, has_type, kind)
+            self.checks.require(place, has_length, len(node))
+        elif kind is MethodType or not kind.__weakrefoffset__:
+            self.checks.require(place, has_type, kind)
+        else:
+            self.checks.require_identity(place, node)
 
-    def hold(self, roots: list[object]) -> bool:
-        if self._root_tests and not all(test(root) for test, root in zip(self._root_tests, roots[1:])):
-            return False
-        found = roots.copy()
-        try:
-            for holder, getter, key, test, twin in self._checks:
-                found.append(child := getter(found[holder], key))
-                if not (test(child) if twin is None else child is found[twin]):
-                    return False
-        except (AttributeError, LookupError, ValueError, TypeError):
-            return False
-        return True
+    def _place_of(self, holder: object) -> int:
+        if id(holder) in self._places:
+            return self._places[id(holder)]
+        place = self.checks.follow(0, referent, weakref.ref(holder))
+        self.checks.names[place] = f"<{type(holder).__name__}>"
+        return place
+
+    def add_switch(self, holder: object, name: str, value: object) -> None:
+        if id(holder) in self._places:
+            self.checks.require(self.checks.follow(self._place_of(holder), getattr, name), operator.eq, value)
+        else:
+            self.checks.require(self._place_of(holder), keeps_switch, (name, value))
+
+    def add_input(self, cell: Cell, shape: tuple[int, ...], backend: Backend | None) -> None:
+        """The checks give the cell's array, which must be of the same kind."""
+        place, stored = self.checks.follow(self._place_of(cell), getattr, "_stored"), cell._stored
+        if type(stored) in HOST_SCALARS:
+            self.checks.require(place, has_type, type(stored))
+        else:
+            self.checks.require(place, has_spec, ArraySpec(shape, stored.dtype, backend))
+        self.checks.taken.append(place)
 
 
 def _is_vacant(value: object) -> bool:

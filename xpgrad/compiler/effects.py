@@ -40,8 +40,11 @@ class _Recipe:
             else:
                 continue
             self.leaves[place] = None
+        self._is_all_arrays = self.arrays == [(n, n) for n in range(len(self.leaves))]
 
     def build(self, values: Sequence[Value], arguments: Sequence[Any]) -> Any:
+        if self._is_all_arrays:
+            return self.structure.unflatten(values[: len(self.leaves)])
         leaves = self.leaves.copy()
         for place, number in self.arrays:
             leaves[place] = values[number]
@@ -114,17 +117,26 @@ class Effects:
 
     def write_cells(self, values: Sequence[Value]) -> None:
         for reference, position in self.cells:
-            if (cell := reference()) is not None:
+            if (cell := reference()) is not None and cell._stored is not values[position]:
                 cell._stored = cell._storable(values[position])
 
     def apply(self, values: Sequence[Value], call: Any, leaves: Sequence[Any]) -> Any:
         """Commit the writes, all or none, and return the result."""
+        if self.written:
+            self._write_arguments(values, leaves)
+        if self.cells:
+            self.write_cells(values)
+        return self.finish(values, call, leaves)
+
+    def _write_arguments(self, values: Sequence[Value], leaves: Sequence[Any]) -> None:
         for number, _ in self.written:
             if not (placement(leaves[number]) or NUMPY).is_writable(leaves[number]):
                 raise MutationError("The function writes to an argument that is read-only. Pass a copy.")
         for number, position in self.written:
             (placement(leaves[number]) or NUMPY).run(leaves[number].__setitem__, ..., values[position])
-        self.write_cells(values)
+
+    def finish(self, values: Sequence[Value], call: Any, leaves: Sequence[Any]) -> Any:
+        """What `apply` does once the arrays are written."""
         for reference, value, name in self.switches:
             if (holder := reference()) is not None:
                 setattr(holder, name, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -24,13 +24,16 @@ class Executable(Protocol):
     # The inputs and outputs that may be one array, by their numbers.
     overwritable: frozenset[tuple[int, int]]
 
-    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+    def __call__(self, inputs: list[Value]) -> list[Value]:
         """The graph's outputs, as arrays that nothing else holds."""
 
     def overwrite(
-        self, inputs: Sequence[Value], targets: dict[int, Value], commit: Callable[[list[Value]], None]
+        self, inputs: list[Value], sources: Value, commit: Callable[[list[Value]], None]
     ) -> list[Value]:
-        """A call with some outputs in `targets`. Once those change, `commit` runs, even on Ctrl-C."""
+        """A call in which output `n` may take the array of input `sources[n]`, if only a cell holds that.
+
+        Once any input has changed `commit` runs, even on Ctrl-C, and maybe twice.
+        """
 
 
 class Replay(Executable):
@@ -43,12 +46,12 @@ class Replay(Executable):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
-    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+    def __call__(self, inputs: list[Value]) -> list[Value]:
         with np.errstate(all="ignore"):
             return [(placement(out) or NUMPY).copy(out) for out in self.graph.run(inputs, plain=True)]
 
     def overwrite(
-        self, inputs: Sequence[Value], targets: dict[int, Value], commit: Callable[[list[Value]], None]
+        self, inputs: list[Value], sources: Value, commit: Callable[[list[Value]], None]
     ) -> list[Value]:
         commit(outputs := self(inputs))
         return outputs

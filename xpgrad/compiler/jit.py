@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import operator
 import sys
 import warnings
-from collections.abc import Callable, Hashable
-from enum import Enum
+from collections.abc import Callable
 from types import MethodType
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from xpgrad.backends.selection import get_backend
+from xpgrad.compiler.admission import SHAPES_COMPILED_AT_ONCE, Admission
+from xpgrad.compiler.differences import difference
 from xpgrad.compiler.effects import Effects
-from xpgrad.compiler.variant import Call, CannotCompile, GuardFailed, Variant, is_input
+from xpgrad.compiler.kinds import Call, Key, Kind, Tree, describe
+from xpgrad.compiler.variant import CannotCompile, GuardFailed, Variant
 from xpgrad.core import trees
-from xpgrad.core.boundary import Arguments, Results, backend_among, may_overlap
-from xpgrad.core.cells import Cell, Wrapper
+from xpgrad.core.boundary import Arguments, Results, backend_among
+from xpgrad.core.cells import Wrapper
 from xpgrad.core.frames import Frame, current_frame
-from xpgrad.core.operands import refuse_foreign_array, unbox
-from xpgrad.core.values import placement, spec_of
 from xpgrad.errors import ArgumentTypeError, EagerFallbackWarning, user_frame
+
+if TYPE_CHECKING:
+    from xpgrad.compiler.profiling import Meter
 
 MOST_VARIANTS = 64
 # A Python float argument becomes an input of the graph once it has had this many values.
 _FLOAT_VALUES = 3
+_TOO_MANY = "too many variants"
+_NEW_SHAPES = (
+    f"its arguments have had more than {SHAPES_COMPILED_AT_ONCE} sets of shapes. Further ones are compiled "
+    f"only once they have recurred a few times, up to {MOST_VARIANTS} variants: pad to a few shapes"
+)
+_GONE = operator.attrgetter("gone")
+_UNTIMED = contextlib.nullcontext()
 
 
 @dataclasses.dataclass
@@ -40,28 +50,8 @@ class Stats:
     kernels: int = 0
 
 
-def _signature(leaf: Any, roots: list[object]) -> object:
-    """What a trace may assume about an argument. One that is known only by identity joins `roots`."""
-    kind: Any = type(leaf)
-    if kind in (float, complex):
-        return repr(leaf)
-    if is_input(leaf):
-        value = leaf if isinstance(leaf, np.ndarray) else unbox(leaf)
-        backend = placement(value)
-        return kind, spec_of(value), backend, backend and backend.is_contiguous(value)
-    if isinstance(leaf, np.ndarray):
-        return kind, leaf.shape, leaf.dtype, leaf.tobytes()
-    refuse_foreign_array(leaf)
-    if kind is slice and all(type(part) in (int, type(None)) for part in (leaf.start, leaf.stop, leaf.step)):
-        return kind, repr(leaf)
-    if kind is MethodType:
-        roots += [leaf.__self__, leaf.__func__]
-        return kind
-    has_state = isinstance(leaf, (Cell, slice)) or (hasattr(leaf, "__dict__") and not isinstance(leaf, Enum))
-    if has_state or kind.__hash__ in (None, object.__hash__):
-        roots.append(leaf)
-        return kind
-    return kind, leaf
+def _timing(meter: Meter | None, stage: str) -> contextlib.AbstractContextManager[None]:
+    return _UNTIMED if meter is None else meter.timing(stage)
 
 
 class Jitted(Wrapper):
@@ -73,8 +63,13 @@ class Jitted(Wrapper):
         functools.update_wrapper(self, f, updated=())
         self._function = f
         self.stats = Stats()
-        self._variants: dict[Hashable, list[Variant]] = {}
-        self._refused: dict[Hashable, str] = {}
+        self._kinds: dict[Key, Kind] = {}
+        # The kind of the last call, which can tell another such call quickly.
+        self._latest: Kind | None = None
+        self._variants: list[Variant] = []
+        self._refused: dict[Key, str] = {}
+        self._admission = Admission()
+        self._why_traced = self._why_eager = ""
         self._warned: set[str] = set()
         self._floats_seen: dict[tuple[trees.Structure, int], set[str]] = {}
         self._changing_floats: dict[trees.Structure, frozenset[int]] = {}
@@ -91,48 +86,80 @@ class Jitted(Wrapper):
         is_named = getattr(sys.modules.get(self.__module__), name, None) is self
         return name if is_named else (Jitted, (self._function,))
 
-    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
-        leaves, structure = trees.flatten(tree := (args, kwargs))
-        roots: list[object] = [self._function]
-        key: list[object] = [structure, get_backend()]
-        for leaf in leaves:
-            if type(leaf) is np.ndarray and (dtype := leaf.dtype).kind in "fiubc":
-                key.append((leaf.shape, dtype, leaf.flags.c_contiguous))
-            else:
-                key.append(_signature(leaf, roots))
-        floats: Any = ()
-        if self._changing_floats:
-            floats = [
-                number for number in self._changing_floats.get(structure, ()) if type(leaves[number]) is float
-            ]
-            for number in floats:
-                key[2 + number] = float
-        return Call(tree, leaves, structure, roots, floats), tuple(key)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_frame() is not None:
             return self._function(*args, **kwargs)
-        call, key = self._describe(args, kwargs)
+        return self._dispatch((args, kwargs), None)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What a call with these arguments would run, and why the function last traced or ran eagerly.
+
+        It makes no such call: arguments, cells, random numbers and `stats` stay as they are.
+        """
+        from xpgrad.compiler.explaining import explain
+
+        return explain(self, (args, kwargs))
+
+    @property
+    def _name(self) -> str:
+        return str(getattr(self, "__name__", type(self._function).__name__))
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Key]:
+        return describe(self._function, (args, kwargs), self._changing_floats)
+
+    def _dispatch(self, tree: Tree, meter: Meter | None) -> Any:
+        kind = self._latest
+        if kind is None or kind.backend is not get_backend() or (call := kind.recognise(tree)) is None:
+            call, key = self._describe(*tree)
+            if (kind := self._kinds.get(key)) is None:
+                return self._miss(call, key, [], meter)
+            if kind.prepare(call):
+                self._latest = kind
         path: list[bytes] = []
-        for variant in self._variants.get(key, ()):
-            # A trace that set something up may have had guards that a later one lacks.
-            if (not path or variant.path[: len(path)] == path[: len(variant.path)]) and (
-                inputs := variant.inputs(call)
-            ) is not None:
+        for variant in (variants := kind.variants):
+            if (not path or variant.may_begin(path)) and (inputs := variant.inputs(call)) is not None:
                 try:
-                    return self._run(variant, inputs, call)
+                    result = self._run(variant, inputs, call, meter)
                 except GuardFailed as failure:
                     path = failure.path
-        if self._note_floats(call):
-            return self(*args, **kwargs)
-        return self._trace(call, key)
+                    continue
+                if variant is not variants[0]:
+                    kind.put_first(variant)
+                return result
+        return self._miss(call, kind.key, path, meter)
 
-    def _run(self, variant: Variant, inputs: list[Any], call: Call) -> Any:
-        for written, _ in variant.effects.written:
-            others = (call.leaves[number] for number in variant.positions if number != written)
-            if any(may_overlap(call.leaves[written], other) for other in others):
-                return self._eagerly(call, "it writes to an argument that shares memory with another")
-        return variant.effects.apply(variant.run(inputs), call.tree, call.leaves)
+    def _run(self, variant: Variant, inputs: list[Any], call: Call, meter: Meter | None) -> Any:
+        if variant.effects.written and variant.writes_to_shared_memory(call):
+            return self._eagerly(call, meter, "it writes to an argument that shares memory with another")
+        return variant.run(inputs, call, variant.executable if meter is None else meter.timed(variant))
+
+    def _miss(self, call: Call, key: Key, path: list[bytes], meter: Meter | None) -> Any:
+        """A call that no variant fits. `path` has the values of the guards that are known."""
+        if key in self._refused:
+            return self._eagerly(call, meter, self._refused[key])
+        if not self._has_room():
+            return self._eagerly(call, meter, self._no_room(), topic=_TOO_MANY)
+        if not self._admission.admits(call):
+            return self._eagerly(call, meter, _NEW_SHAPES, topic=_TOO_MANY)
+        if self._note_floats(call):
+            return self._dispatch(call.tree, meter)
+        self._why_traced = self._difference(call, key, path)
+        self._drop_obsolete()
+        self.stats.traces += 1
+        try:
+            with _timing(meter, "tracing"):
+                variant = Variant(self._function, call)
+        except CannotCompile as reason:
+            self._refused[key] = str(reason)
+        else:
+            return self._first_run(variant, call, key, meter)
+        return self._eagerly(call, meter, self._refused[key])
+
+    def _difference(self, call: Call, key: Key, path: list[bytes]) -> str:
+        """How a call differs from those that have been traced."""
+        if not self.stats.traces:
+            return "it had not been called before"
+        return difference(call, key, path, [*self._kinds.values()], self._latest)
 
     def _note_floats(self, call: Call) -> bool:
         """Whether some float argument has now changed often enough to become an input."""
@@ -147,62 +174,59 @@ class Jitted(Wrapper):
             self._changing_floats[call.structure] = (
                 self._changing_floats.get(call.structure, frozenset()) | changing
             )
+            self._latest = None
         return bool(changing)
 
     def _has_room(self) -> bool:
-        live = {
-            key: [v for v in variants if not v.is_obsolete()]
-            for key, variants in list(self._variants.items())
-        }
-        self._variants = {key: variants for key, variants in live.items() if variants}
-        return sum(map(len, live.values())) + len(self._refused) < MOST_VARIANTS
+        room = MOST_VARIANTS - len(self._refused)
+        return len(self._variants) < room or any(map(_GONE, self._variants))
 
-    def _trace(self, call: Call, key: Hashable) -> Any:
-        if key in self._refused:
-            return self._eagerly(call, self._refused[key])
-        if not self._has_room():
-            return self._eagerly(
-                call,
-                f"it already has {MOST_VARIANTS} variants. Each new shape, branch taken, "
-                "or value of a Python "
-                "argument makes one: pad to a few shapes, use xp.where, or pass changing integers as arrays",
-            )
-        self.stats.traces += 1
-        try:
-            variant = Variant(self._function, call)
-        except CannotCompile as reason:
-            self._refused[key] = str(reason)
-        else:
-            return self._first_run(variant, call, key)
-        return self._eagerly(call, self._refused[key])
+    @staticmethod
+    def _no_room() -> str:
+        return (
+            f"it already has {MOST_VARIANTS} variants. Each new shape, branch taken, or value of a Python "
+            "argument makes one: pad to a few shapes, use xp.where, or pass changing integers as arrays"
+        )
 
-    def _first_run(self, variant: Variant, call: Call, key: Hashable) -> Any:
-        self.stats.compiles += variant.executable.graph is variant.graph
+    def _drop_obsolete(self) -> None:
+        for kind in (kinds := list(self._kinds.values())):
+            kind.variants = [variant for variant in kind.variants if not variant.gone]
+        self._kinds = {kind.key: kind for kind in kinds if kind.variants}
+        self._variants, self._latest = [variant for kind in kinds for variant in kind.variants], None
+
+    def _first_run(self, variant: Variant, call: Call, key: Key, meter: Meter | None) -> Any:
+        with _timing(meter, "compiling"):
+            variant.compile()
+        self.stats.compiles += variant.executable.graph is variant.graph and not variant.executable.from_disk
         self.stats.kernels += variant.executable.kernels
         # The result may hold the only references to new modules, until it has been rebuilt.
         inputs, _keep_alive = variant.take_traced_inputs()
         try:
-            result = self._run(variant, inputs, call)
+            result = self._run(variant, inputs, call, meter)
         except GuardFailed:
             return self._eagerly(
                 call,
+                meter,
                 "it branches on a value so close to the boundary that compiled code rounds to the other side",
             )
         if variant.reusable:
-            self._variants[key] = [*self._variants.get(key, ()), variant]
+            self._kinds.setdefault(key, Kind(key, call)).put_first(variant)
+            self._variants.append(variant)
         return result
 
-    def _eagerly(self, call: Call, reason: str) -> Any:
+    def _eagerly(self, call: Call, meter: Meter | None, reason: str, *, topic: str = "") -> Any:
+        """There is one warning for each topic, which is by default the reason."""
         self.stats.eager_calls += 1
-        if reason not in self._warned:
-            self._warned.add(reason)
-            name = getattr(self, "__name__", type(self._function).__name__)
+        self._why_eager = reason
+        if (topic := topic or reason) not in self._warned:
+            self._warned.add(topic)
             caller = user_frame()
             place = (caller.f_code.co_filename, caller.f_lineno) if caller else ("", 0)
             warnings.warn_explicit(
-                f"jit({name}) runs eagerly because {reason}.", EagerFallbackWarning, *place
+                f"jit({self._name}) runs eagerly because {reason}.", EagerFallbackWarning, *place
             )
-        return self._op_by_op(call)
+        with _timing(meter, "eager"):
+            return self._op_by_op(call)
 
     def _op_by_op(self, call: Call) -> Any:
         with Frame(backend_among(call.leaves)) as frame:

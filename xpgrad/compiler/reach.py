@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -48,6 +48,8 @@ _SETTING_UP = {
 
 ATOMS = PYTHON_SCALARS | HOST_SCALARS | {str, bytes, type(None), range}
 
+_ENDS = ATOMS | {np.ndarray}
+
 Getter = Callable[[Any, Any], Any]
 
 
@@ -61,14 +63,14 @@ class Link(NamedTuple):
 
     @property
     def is_variable(self) -> bool:
-        return self.getter in (_closed_over, _global)
+        return self.getter is closed_over or self.getter is global_variable
 
 
-def _closed_over(function: FunctionType, position: int) -> Any:
+def closed_over(function: FunctionType, position: int) -> Any:
     return function.__closure__[position].cell_contents  # type: ignore[index]
 
 
-def _global(function: FunctionType, name: str) -> Any:
+def global_variable(function: FunctionType, name: str) -> Any:
     return function.__globals__[name]
 
 
@@ -76,8 +78,12 @@ def own_attribute(holder: object, name: str) -> Any:
     return vars(holder)[name]
 
 
-def _class_of(holder: object, position: int) -> type:
-    return type(holder).__mro__[position]
+def class_of(holder: object, _: None) -> type:
+    return type(holder)
+
+
+def ancestor(kind: type, position: int) -> type:
+    return kind.__mro__[position]
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -94,8 +100,13 @@ def _has_users_globals(module: object) -> bool:
 
 
 def slot_names(kind: type) -> list[str]:
-    members = [vars(base).items() for base in kind.__mro__ if is_users(base.__module__)]
-    return [name for name, member in itertools.chain(*members) if type(member) is MemberDescriptorType]
+    bases = [base for base in kind.__mro__[:-1] if is_users(base.__module__)]
+    return [name for base in bases for name, part in vars(base).items() if type(part) is MemberDescriptorType]
+
+
+def _holding_objects(parts: Iterable[tuple[Any, Any]]) -> list[Any]:
+    """The keys of the parts that may lead somewhere."""
+    return [key for key, part in parts if type(part) not in _ENDS]
 
 
 class Reach:
@@ -108,6 +119,7 @@ class Reach:
         self._reflects = False
         # Classes and Python modules, with the members that no code has named yet.
         self._unnamed: list[tuple[object, set[str]]] = []
+        self._slots: dict[type, list[str]] = {}
         self._pending = deque(roots)
         while self._pending and len(self.found) < _MOST_OBJECTS:
             node = self._pending.popleft()
@@ -137,13 +149,13 @@ class Reach:
     def _follow(self, node: object, keys: Sequence[tuple[Getter, Any]]) -> None:
         for getter, key in keys:
             try:
-                link = Link(id(node), getter, key, child := getter(node, key))
+                child = getter(node, key)
             except (AttributeError, LookupError, ValueError):
                 continue
-            if child is None and link.is_variable:
-                self.links.append(link)
+            if child is None and getter in (closed_over, global_variable):
+                self.links.append(Link(id(node), getter, key, child))
             elif type(child) not in ATOMS and not issubclass(type(child), np.ndarray):
-                self.links.append(link)
+                self.links.append(Link(id(node), getter, key, child))
                 if id(child) not in self.found:
                     self.found[id(child)] = child
                     self._pending.append(child)
@@ -153,13 +165,13 @@ class Reach:
             yield getattr, "__wrapped__"
         elif isinstance(node, FunctionType):
             self._names |= (names := _names_in(node.__code__))
-            yield from ((_closed_over, position) for position in range(len(node.__closure__ or ())))
+            yield from ((closed_over, position) for position in range(len(node.__closure__ or ())))
             yield from ((getattr, name) for name in ("__defaults__", "__kwdefaults__"))
             self._reflects |= is_users(module := node.__globals__.get("__name__")) and bool(
                 names & _REFLECTION
             )
             if _has_users_globals(module):
-                yield from ((_global, name) for name in sorted(names))
+                yield from ((global_variable, name) for name in sorted(names))
         elif isinstance(node, (MethodType, functools.partial, property, staticmethod, classmethod)):
             yield from (
                 (getattr, name) for name in ("__self__", "__func__", "func", "args", "keywords", "fget")
@@ -170,10 +182,18 @@ class Reach:
         elif isinstance(node, type):
             if is_users(node.__module__) or issubclass(node, Stateful):
                 self._unnamed.append((node, set(vars(node))))
+            yield from ((ancestor, position) for position in range(1, len(node.__mro__) - 1))
         elif not isinstance(node, Cell):
+            if (kind := type(node)) in (dict, list, tuple):
+                parts = itertools.islice(node.items() if kind is dict else enumerate(node), _MOST_ITEMS)
+                yield from zip(itertools.repeat(operator.getitem), _holding_objects(parts))
+                return
             if isinstance(node, (dict, list, tuple, deque)):
                 keys = node if isinstance(node, dict) else range(len(node))
                 yield from ((operator.getitem, key) for key in itertools.islice(keys, _MOST_ITEMS))
-            yield from ((own_attribute, name) for name in getattr(node, "__dict__", ()))
-            yield from ((getattr, name) for name in slot_names(type(node)))
-            yield from ((_class_of, position) for position in range(len(type(node).__mro__) - 1))
+            own = _holding_objects(getattr(node, "__dict__", {}).items())
+            yield from zip(itertools.repeat(own_attribute), own)
+            if kind not in self._slots:
+                self._slots[kind] = slot_names(kind)
+            yield from zip(itertools.repeat(getattr), self._slots[kind])
+            yield class_of, None

@@ -1,28 +1,27 @@
-"""Tests that a Python object is still what a trace saw.
+"""Checks that a Python object is still what a trace saw.
 
-When in doubt a test fails, and `jit` traces again.
+When in doubt a check fails, and `jit` traces again.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-import weakref
+import operator
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.compiler.reach import ATOMS, is_users, slot_names
+from xpgrad.compiler.checks import Checks, apply, has_length, has_type, is_same_atom
+from xpgrad.compiler.reach import ATOMS, is_users, own_attribute, slot_names
 from xpgrad.core.cells import Stateful, Wrapper
 from xpgrad.core.handle import ArrayLike
 from xpgrad.core.operands import COPY_LIMIT_BYTES, is_plain_array
 from xpgrad.core.values import placement
-
-Test: TypeAlias = Callable[[Any], bool]
 
 # Deeper objects, and longer containers, are known by identity alone.
 _DEEPEST = 6
@@ -30,17 +29,8 @@ _MOST_ITEMS = 1000
 _ABSENT = object()
 
 
-def _anything(_: object) -> bool:
-    return True
-
-
-def _all_of(tests: Sequence[Test], parts: Callable[[Any], Sequence[Any]], first: Test) -> Test:
-    def test(now: Any) -> bool:
-        if not first(now) or len(found := parts(now)) != len(tests):
-            return False
-        return all(own(part) for own, part in zip(tests, found))
-
-    return test
+def attribute_if_any(holder: object, name: str) -> Any:
+    return getattr(holder, name, _ABSENT)
 
 
 def _items(container: Any) -> Sequence[Any]:
@@ -53,99 +43,111 @@ def _contents(array: Any) -> object:
     return type(array), array.shape, array.dtype, (placement(array) or NUMPY).to_numpy(array).tobytes()
 
 
-def _fields(value: Any) -> list[Any]:
-    return [getattr(value, field.name, _ABSENT) for field in dataclasses.fields(value)]
+def has_contents(now: Any, seen: Any) -> bool:
+    return type(now) is seen[0] and bool(_contents(now) == seen)
 
 
 class Sameness:
-    """Builds tests. `references` gathers the objects that they hold weakly: once one is gone, none can pass.
+    """Adds to `checks` that what is at a place is as some value is now.
 
     `reads` says which attributes matter. With `contents`, small arrays are compared element by element,
     not by identity. With `only_arrays`, nothing else is compared.
     """
 
-    def __init__(self, reads: Callable[[str], bool], *, contents: bool, only_arrays: bool = False) -> None:
-        self.references: list[weakref.ref[Any]] = []
-        self._reads, self._contents, self._only_arrays = reads, contents, only_arrays
+    def __init__(
+        self, checks: Checks, reads: Callable[[str], bool], *, contents: bool, only_arrays: bool = False
+    ) -> None:
+        self._checks, self._reads, self._contents, self._only_arrays = checks, reads, contents, only_arrays
         self._open: set[int] = set()
 
-    def identity(self, value: object) -> Test:
-        try:
-            self.references.append(reference := weakref.ref(value))
-        except TypeError:
-            return lambda now: now is value
-        return lambda now: now is reference() and now is not None
-
-    def of(self, value: Any) -> Test:
-        kind = type(value)
+    def of(self, value: Any, place: int) -> None:
+        kind, checks = type(value), self._checks
         if kind not in ATOMS and is_plain_array(value):
             size = np.prod(value.shape) * getattr(value.dtype, "itemsize", 8)
             if not self._contents or size > COPY_LIMIT_BYTES:
-                return self.identity(value)
-            seen = _contents(value)
-            return lambda now: type(now) is kind and _contents(now) == seen
+                checks.require_identity(place, value)
+            else:
+                checks.require(place, has_contents, _contents(value))
+            return
         if kind not in ATOMS and id(value) not in self._open and len(self._open) < _DEEPEST:
             self._open.add(id(value))
-            test = self._by_parts(value)
+            is_done = self._by_parts(value, place)
             self._open.remove(id(value))
-            if test is not None:
-                return test
+            if is_done:
+                return
         if self._only_arrays:
-            return _anything
+            return
         if kind in ATOMS:
-            text = repr(value)  # It tells -0.0 from 0.0, and finds NaN equal to itself.
-            return lambda now: now is value or (type(now) is kind and repr(now) == text)
-        return self.identity(value)
+            checks.require(place, is_same_atom, value)
+        else:
+            checks.require_identity(place, value)
 
-    def attributes(self, holder: object, first: Test = _anything) -> Test:
-        """A test of the attributes that the code names, and of those that hold code or state."""
-        own = getattr(holder, "__dict__", {})
-        names = [name for name in (*own, *slot_names(type(holder))) if self._matters(name, own.get(name))]
-        tests = [(name, self.of(getattr(holder, name, _ABSENT))) for name in names]
-        count = None if self._only_arrays or not hasattr(holder, "__dict__") else len(own)
+    def attributes(self, holder: object, place: int) -> None:
+        """Those that the code names, and those that hold code or state."""
+        own, checks = getattr(holder, "__dict__", {}), self._checks
+        if not self._only_arrays and hasattr(holder, "__dict__"):
+            checks.require(checks.follow(place, getattr, "__dict__"), has_length, len(own))
+        for name in (*own, *slot_names(type(holder))):
+            if self._matters(name, own.get(name)):
+                is_plain = name in own and not hasattr(type(holder), name) and not self._only_arrays
+                self._part(holder, place, own_attribute if is_plain else attribute_if_any, name)
 
-        def test(now: Any) -> bool:
-            if not first(now) or (count is not None and len(vars(now)) != count):
-                return False
-            for name, same in tests:  # noqa: SIM110 (a generator would double the cost of each compiled call)
-                if not same(getattr(now, name, _ABSENT)):
-                    return False
-            return True
-
-        return test
+    def _part(self, holder: Any, place: int, getter: Callable[[Any, Any], Any], key: Any) -> None:
+        part = getter(holder, key)
+        if not self._only_arrays or type(part) not in ATOMS:
+            self.of(part, self._checks.follow(place, getter, key))
 
     def _matters(self, name: str, value: object) -> bool:
         # A module's mode is watched where it is read.
         return name != "_training" and (self._reads(name) or callable(value) or isinstance(value, ArrayLike))
 
-    def _by_parts(self, value: Any) -> Test | None:
-        kind = type(value)
+    def _container(self, value: Any, place: int) -> None:
+        kind, checks = type(value), self._checks
+        before = len(checks.rows)
+        checks.require(place, has_type, kind)
+        if kind is dict and all(type(key) is str for key in value):
+            checks.require(checks.follow(place, apply, tuple), operator.eq, tuple(value))
+            keys: Sequence[Any] = list(value)
+        else:
+            if kind not in (list, tuple):
+                value, place = _items(value), checks.follow(place, apply, _items)
+            checks.require(place, has_length, len(value))
+            keys = range(len(value))
+        tests = checks.count_tests(before)
+        for key in keys:
+            self._part(value, place, operator.getitem, key)
+        if self._only_arrays and checks.count_tests(before) == tests:
+            checks.drop_from(before)
 
-        def same_kind(now: Any) -> bool:
-            return type(now) is kind
-
+    def _by_parts(self, value: Any, place: int) -> bool:
+        """Whether `value` is of a kind that can be checked so."""
+        kind, checks = type(value), self._checks
         if isinstance(value, (ArrayLike, Stateful, Wrapper, type)):
-            return None
+            return False
         if kind is MethodType:
-            tests = [self.identity(value.__self__), self.identity(value.__func__)]
-            return (
-                _anything
-                if self._only_arrays
-                else _all_of(tests, lambda now: (now.__self__, now.__func__), same_kind)
-            )
-        if isinstance(value, (Mapping, list, tuple, set, frozenset, deque, slice)):
+            if not self._only_arrays:
+                checks.require(place, has_type, kind)
+                for name in ("__self__", "__func__"):
+                    checks.require_identity(checks.follow(place, getattr, name), getattr(value, name))
+        elif isinstance(value, (Mapping, list, tuple, set, frozenset, deque, slice)):
             if not isinstance(value, slice) and len(value) > _MOST_ITEMS:
-                return None
-            tests = list(map(self.of, _items(value)))
-            if self._only_arrays and all(test is _anything for test in tests):
-                return _anything
-            return _all_of(tests, _items, same_kind)
-        if kind is SimpleNamespace or kind.__module__ == "argparse":
-            return self.attributes(value, same_kind)
-        if is_users(kind.__module__):
+                return False
+            self._container(value, place)
+        elif kind is SimpleNamespace or kind.__module__ == "argparse":
+            checks.require(place, has_type, kind)
+            self.attributes(value, place)
+        elif is_users(kind.__module__):
             # Its class may keep state that is in no attribute.
-            return self.attributes(value, _anything if self._only_arrays else self.identity(value))
-        if dataclasses.is_dataclass(kind):
-            tests = list(map(self.of, _fields(value)))
-            return _all_of(tests, _fields, same_kind if self._only_arrays else self.identity(value))
-        return None
+            if not self._only_arrays:
+                checks.require_identity(place, value)
+            self.attributes(value, place)
+        elif dataclasses.is_dataclass(kind):
+            if self._only_arrays:
+                checks.require(place, has_type, kind)
+            else:
+                checks.require_identity(place, value)
+            for field in dataclasses.fields(value):
+                self._part(value, place, attribute_if_any, field.name)
+        else:
+            return False
+        return True

@@ -6,7 +6,8 @@ import numpy as np
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.compiler.sameness import Sameness, Test
+from xpgrad.compiler.checks import Checks
+from xpgrad.compiler.sameness import Sameness
 from xpgrad.core import primitives as ops
 from xpgrad.core.cells import Cell, Stateful
 from xpgrad.core.staging import Staged, Staging, StagingFrame
@@ -26,13 +27,15 @@ def fingerprint(value: Value) -> bytes:
 class Recording(Staging):
     """Knows its inputs' values, so that Python can branch on any value at the price of a guard."""
 
-    __slots__ = ("guards", "plain_array_at", "remedy_for_caller")
+    __slots__ = ("guard_origins", "guards", "plain_array_at", "remedy_for_caller")
     label = "jit"
     outermost = True
 
     def __init__(self) -> None:
         super().__init__()
         self.guards: list[tuple[Value, bytes]] = []
+        # For each guard, the type that Python asked for and the user's line.
+        self.guard_origins: list[tuple[type, str]] = []
         self.plain_array_at: str | None = None
         self.remedy_for_caller = ""
 
@@ -65,6 +68,7 @@ class Recording(Staging):
             tracer = ops.trunc(tracer)
         value = self.evaluate(self.atom(tracer))
         self.guards.append((tracer, fingerprint(value)))
+        self.guard_origins.append((kind, user_line()))
         return value
 
 
@@ -78,8 +82,8 @@ class RecordingFrame(StagingFrame):
         super().__init__(backend, self.recording)
         self.shared.fixes_captures = True
         self.entering: dict[Cell, Staged] = {}
-        # By id, each object that may hold plain arrays, with a test that those are as they first were.
-        self.plain_arrays: dict[int, tuple[object, Test]] = {}
+        # By id, each object that may hold plain arrays, with checks that those are as they first were.
+        self.plain_arrays: dict[int, tuple[object, Checks]] = {}
         # (holder, value, attribute): the value that the call began with, and the last that it set.
         self.switches_read: dict[tuple[int, str], tuple[object, object, str]] = {}
         self.switches_set: dict[tuple[int, str], tuple[object, object, str]] = {}
@@ -93,12 +97,10 @@ class RecordingFrame(StagingFrame):
 
     def note_plain_arrays(self, holder: object) -> None:
         if id(holder) not in self.plain_arrays:
-            is_state = isinstance(holder, Stateful)
-            sameness = Sameness(lambda _: True, contents=not is_state, only_arrays=True)
-            self.plain_arrays[id(holder)] = (
-                holder,
-                sameness.attributes(holder) if is_state else sameness.of(holder),
-            )
+            is_state, checks = isinstance(holder, Stateful), Checks()
+            sameness = Sameness(checks, lambda _: True, contents=not is_state, only_arrays=True)
+            (sameness.attributes if is_state else sameness.of)(holder, 0)
+            self.plain_arrays[id(holder)] = holder, checks
 
     def watch(self, holder: object, attribute: str, *, written: bool = False) -> None:
         if not attribute:

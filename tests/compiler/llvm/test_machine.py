@@ -45,7 +45,7 @@ def test_code_builds_for_other_processors(name):
     kernels = [kernel for plan in recorded for kernel in plans.steps_of(plan)]
     text = module_text({f"kernel{number}": render(kernel) for number, kernel in enumerate(kernels)})
     target = processor.target_machine()
-    for source in (text, runner.TEXT, pool.text(processor.triple)):
+    for source in (text, runner.text(), pool.text(processor.triple)):
         module = binding.parse_assembly(source)
         module.verify()
         assert target.emit_object(module)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.helpers import run_python
-from xpgrad.compiler.llvm.pool import thread_count
+from xpgrad.compiler.llvm.processors import thread_count
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 

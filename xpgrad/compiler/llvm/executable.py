@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
+import copy
+import math
 from collections.abc import Callable, Sequence
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from xpgrad.compiler.llvm import library_calls, machine, runner
+from xpgrad.compiler.llvm.c_api import address_of
 from xpgrad.compiler.llvm.pool import pool
 from xpgrad.compiler.llvm.program import KERNEL, LIBRARY, POLL, POOL_STATE, SHARE, Program
 from xpgrad.core.graph import Graph
 from xpgrad.errors import IndexingError
 
 _ALIGNMENT = 64
+# The C library may hand this much back to the system when it is freed, and then every page faults again.
+_WORTH_RECYCLING = 1 << 17
 
 # Scratch memory that no call is using. Executables share it, so it is bounded by the largest need.
 _arenas: list[np.ndarray[Any, Any]] = []
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _new_arena(size: int) -> np.ndarray[Any, Any]:
@@ -31,6 +30,8 @@ def _new_arena(size: int) -> np.ndarray[Any, Any]:
 
 
 class NativeExecutable:
+    _timings: np.ndarray[Any, Any]
+
     def __init__(self, graph: Graph, program: Program) -> None:
         self.graph, self.program = graph, program
         self.from_disk = program.from_disk
@@ -43,40 +44,49 @@ class NativeExecutable:
         self._callbacks = list(map(library_calls.callback, program.library))
         addresses = {
             KERNEL: [code.addresses[name] for code, name in program.kernels],
-            LIBRARY: list(map(_address, self._callbacks)),
-            POLL: [_address(library_calls.poll)],
+            LIBRARY: list(map(address_of, self._callbacks)),
+            POLL: [address_of(library_calls.poll)],
         }
         if self._pool is not None:
             addresses |= {SHARE: [self._pool.share], POOL_STATE: [self._pool.state]}
         self._words = np.array(program.words, np.int64)
         for word, kind, number in program.links:
             self._words[word] = addresses[kind][number]
-        self._address = self._words.ctypes.data
         self._arena_bytes = program.arena_bytes
         self._holds_resources = any(op.node.primitive.holds_resources for op in program.library)
-        self._outputs = [(atom.shape, atom.dtype) for atom in graph.outputs]
+        self._header, self._shapes = _header(self._words, graph.outputs)
+        self._all_new = np.full(len(graph.outputs), -1, np.int64)
+        size = sum([math.prod(atom.shape) * atom.dtype.itemsize for atom in graph.outputs])
+        # A function that is called once has no use for the allocator.
+        self._calls_before_recycling = 2 if size >= _WORTH_RECYCLING else 0
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def __call__(self, inputs: list[Any]) -> list[Any]:
         """The outputs, as new arrays."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        self._fill(inputs, outputs, [])
-        return outputs
+        return self._fill(inputs, self._all_new, [None])
 
-    def overwrite(
-        self, inputs: Sequence[Any], targets: dict[int, Any], commit: Callable[[list[Any]], None]
-    ) -> list[Any]:
-        outputs = [targets[n] if n in targets else np.empty(*spec) for n, spec in enumerate(self._outputs)]
-        status: list[int] = []
+    def overwrite(self, inputs: list[Any], sources: Any, commit: Callable[[list[Any]], None]) -> list[Any]:
+        # A pending Ctrl-C strikes as soon as Python runs again, which would be before an assignment.
+        finished: list[Any] = [None]
         try:
-            self._fill(inputs, outputs, status)
-        finally:
-            if status == [0]:
-                commit(outputs)
+            commit(outputs := self._fill(inputs, sources, finished))
+        except BaseException:
+            if finished[0] is not None:
+                commit(finished[0])
+            raise
         return outputs
 
-    def _fill(self, inputs: Sequence[Any], outputs: list[Any], status: list[int]) -> None:
+    def timed(self) -> tuple[NativeExecutable, np.ndarray[Any, Any]]:
+        """A copy that adds each function's nanoseconds to the word where it starts, and 1 to the next."""
+        twin, timings = copy.copy(self), np.zeros_like(self._words)
+        twin._header = self._header.copy()
+        twin._header[runner.TIMINGS], twin._timings = timings.ctypes.data, timings
+        return twin, timings
+
+    def _fill(self, inputs: list[Any], sources: Any, finished: list[Any]) -> list[Any]:
         if self._pool is not None and not self._pool.started:
             self._pool.start()
+        if self._calls_before_recycling > 0:
+            self._count_towards_recycling()
         try:
             arena = _arenas.pop()
         except IndexError:
@@ -84,14 +94,34 @@ class NativeExecutable:
         if len(arena) < self._arena_bytes:
             del arena  # First, so that the two are never held together.
             arena = _new_arena(self._arena_bytes)
-        arrays = (arena, *[np.asarray(x, None, "C") for x in inputs], *outputs)
-        # A pending Ctrl-C strikes as soon as Python runs again, which would be before an assignment.
-        status += starmap(self._run, [(self._address, arrays, len(arrays))])
+        status = self._run(self._header, arena, inputs, sources, finished)
         _arenas.append(arena)
         if self._holds_resources:
             library_calls.release()
-        if status[0]:
-            raise _error_for(status[0])
+        if status:
+            raise _error_for(status)
+        outputs: list[Any] = finished[0]
+        return outputs
+
+    def _count_towards_recycling(self) -> None:
+        self._calls_before_recycling -= 1
+        if self._calls_before_recycling <= 0:
+            # Under the lock, since a child that is forked during an import could never finish it.
+            with machine.lock:
+                from xpgrad.compiler.llvm.recycling import allocator
+
+                self._header[runner.ALLOCATOR] = allocator()
+
+
+def _header(words: np.ndarray[Any, Any], outputs: Sequence[Any]) -> tuple[np.ndarray[Any, Any], Any]:
+    """The runner's header, and what must live as long as it does."""
+    extents = np.array([extent for atom in outputs for extent in atom.shape], np.int64)
+    dtypes = [atom.dtype for atom in outputs]
+    header, address = [words.ctypes.data, 0, 0, len(outputs)], extents.ctypes.data
+    for atom, dtype in zip(outputs, dtypes):
+        header += id(dtype), len(atom.shape), address
+        address += extents.itemsize * len(atom.shape)
+    return np.array(header, np.int64), (extents, dtypes)
 
 
 def _error_for(status: int) -> BaseException:

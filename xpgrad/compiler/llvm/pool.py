@@ -1,8 +1,12 @@
 """The threads that share a kernel's chunks.
 
-The caller takes chunks from the front and workers from the back, so each tends to meet the same data
-in the next kernel. Workers spin briefly, then sleep on one of CPython's portable locks, which need no
-GIL. A caller that finds the pool busy, or no worker awake, simply runs every chunk itself.
+Each thread has a lane, which is a cache line of its own, and is dealt the same fraction of every kernel's
+chunks, so that it meets the data that it wrote. It takes those from the front, and then what is left of
+the others' from the back. So a thread that is asleep or has no processor holds nothing up, unless it is
+inside a chunk.
+
+Whoever waits spins briefly, then sleeps on one of CPython's portable locks, which need no GIL. A caller
+that finds the pool busy runs every chunk itself.
 """
 
 from __future__ import annotations
@@ -10,50 +14,39 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 
-import numpy as np
-
-from xpgrad.compiler.buffers import ALIGNMENT
-from xpgrad.compiler.llvm import machine
+from xpgrad.compiler.llvm import c_api, machine
+from xpgrad.compiler.llvm.processors import thread_count
 from xpgrad.compiler.llvm.runner import SCRATCH_BYTES
-from xpgrad.errors import ArgumentValueError
 
-# Word offsets in the shared state. Those that different threads write are a cache line apart.
-_BUSY, _FUNCTION, _SLOTS, _OPERANDS, _WORKERS, _ACQUIRE, _RELEASE = range(7)
-_UNCLAIMED, _DONE, _FIRST_WORKER = 16, 32, 48
-# A worker's words: whether it sleeps, its lock, the address of the state, and its scratch memory.
-_WORKER_WORDS = 16
-_SPINS = 4000
+# Words of the shared state. Those that different threads write are two cache lines apart, since
+# processors fetch lines in pairs. `pending` counts the chunks that are not known to be done.
+_TABLE, _THREADS, _LANES, _BUSY, _PENDING, _STATE_WORDS = 0, 1, 2, 16, 32, 48
+# Words of a lane. `range` has the first unclaimed chunk in its high half and the end in its low half.
+_RANGE, _KERNEL, _SLOTS, _OPERANDS, _SHARERS, _ASLEEP = range(6)
+_LOCK, _STATE, _SCRATCH, _NUMBER, _LANE_WORDS = 8, 9, 10, 11, 16
+# Added to `pending` by a caller that sleeps.
+_CALLER_SLEEPS = 1 << 32
+# A spin takes 10 to 50 ns. An idle worker offers its processor to others after each round of them.
+_SPINS_IN_ROUND, _IDLE_SPINS, _CALLER_SPINS = 512, 8192, 8192
+_FAILED_TO_START = ctypes.c_ulong(-1).value
 
 
-def text(triple: str) -> str:
+def _source(triple: str) -> str:
     declaration, pause = "", ""
     if triple.startswith("x86_64"):
         declaration, pause = "declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"
     elif triple.startswith(("aarch64", "arm64")):
         declaration, pause = "declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"
-    fields = {
-        "busy": _BUSY,
-        "function": _FUNCTION,
-        "slots": _SLOTS,
-        "operands": _OPERANDS,
-        "workers": _WORKERS,
-        "acquire": _ACQUIRE,
-        "release": _RELEASE,
-        "unclaimed": _UNCLAIMED,
-        "done": _DONE,
-    }
-    locate = "\n".join(
-        f"%{name}_at = getelementptr i64, ptr %state, i64 {word}" for name, word in fields.items()
-    )
-    # `unclaimed` holds the chunks still to run: the first in its high half and the end in its low half.
     return f"""{declaration}
-define internal i1 @run_one(ptr %state, i1 %from_front, ptr %scratch) nounwind {{
+; Runs the chunks of a lane until none is left, and counts them.
+define internal i64 @drain(ptr %lane, i1 %from_front, ptr %scratch) nounwind {{
 entry:
-  {locate}
   br label %look
 look:
-  %range = load atomic i64, ptr %unclaimed_at monotonic, align 8
+  %count = phi i64 [0, %entry], [%count, %claim], [%count1, %work]
+  %range = load atomic i64, ptr [%lane + {_RANGE}] monotonic, align 8
   %first = lshr i64 %range, 32
   %end = and i64 %range, 4294967295
   %some = icmp ult i64 %first, %end
@@ -61,105 +54,192 @@ look:
 claim:
   %change = select i1 %from_front, i64 4294967296, i64 -1
   %rest = add i64 %range, %change
-  %swap = cmpxchg ptr %unclaimed_at, i64 %range, i64 %rest acquire monotonic
+  %swap = cmpxchg ptr [%lane + {_RANGE}], i64 %range, i64 %rest acquire monotonic
   %won = extractvalue {{i64, i1}} %swap, 1
   br i1 %won, label %work, label %look
 work:
   %last = add i64 %end, -1
   %chunk = select i1 %from_front, i64 %first, i64 %last
-  %function = load ptr, ptr %function_at
-  %slots = load ptr, ptr %slots_at
-  %operands = load ptr, ptr %operands_at
-  call void %function(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)
-  %earlier = atomicrmw add ptr %done_at, i64 1 release
-  ret i1 true
+  %kernel = load ptr, ptr [%lane + {_KERNEL}]
+  %slots = load ptr, ptr [%lane + {_SLOTS}]
+  %operands = load ptr, ptr [%lane + {_OPERANDS}]
+  call void %kernel(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)
+  %count1 = add i64 %count, 1
+  br label %look
 none:
-  ret i1 false
+  ret i64 %count
+}}
+
+; Drains a thread's own lane and then the others', and reports what it ran.
+define internal void @take_part(ptr %state, ptr %own, ptr %scratch) nounwind {{
+entry:
+  %lanes = load ptr, ptr [%state + {_LANES}]
+  %number = load i64, ptr [%own + {_NUMBER}]
+  %sharers = load atomic i64, ptr [%own + {_SHARERS}] monotonic, align 8
+  br label %next
+next:
+  %n = phi i64 [%number, %entry], [%following, %next]
+  %total = phi i64 [0, %entry], [%total1, %next]
+  %word = mul i64 %n, {_LANE_WORDS}
+  %is_own = icmp eq i64 %n, %number
+  %ran = call i64 @drain(ptr [%lanes + %word], i1 %is_own, ptr %scratch)
+  %total1 = add i64 %total, %ran
+  %n1 = add i64 %n, 1
+  %inside = icmp ult i64 %n1, %sharers
+  %following = select i1 %inside, i64 %n1, i64 0
+  %more = icmp ne i64 %following, %number
+  br i1 %more, label %next, label %finished
+finished:
+  %idle = icmp eq i64 %total1, 0
+  br i1 %idle, label %leave, label %report
+report:
+  %before = atomicrmw sub ptr [%state + {_PENDING}], i64 %total1 acq_rel
+  %left = sub i64 %before, %total1
+  %awaited = icmp eq i64 %left, {_CALLER_SLEEPS}
+  br i1 %awaited, label %wake, label %leave
+wake:
+  %table = load ptr, ptr [%state + {_TABLE}]
+  %lock = load ptr, ptr [%lanes + {_LOCK}]
+  call void $PyThread_release_lock(ptr %lock)
+  br label %leave
+leave:
+  ret void
 }}
 
 define void @worker(ptr %own) nounwind {{
 entry:
-  %lock_at = getelementptr i64, ptr %own, i64 1
-  %lock = load ptr, ptr %lock_at
-  %state_at = getelementptr i64, ptr %own, i64 2
-  %state = load ptr, ptr %state_at
-  %scratch_at = getelementptr i64, ptr %own, i64 3
-  %scratch = load ptr, ptr %scratch_at
-  {locate}
+  %state = load ptr, ptr [%own + {_STATE}]
+  %scratch = load ptr, ptr [%own + {_SCRATCH}]
+  %lock = load ptr, ptr [%own + {_LOCK}]
+  %table = load ptr, ptr [%state + {_TABLE}]
   br label %look
 look:
-  %spins = phi i64 [0, %entry], [0, %look], [%spins1, %idle], [0, %sleep]
-  %worked = call i1 @run_one(ptr %state, i1 false, ptr %scratch)
-  br i1 %worked, label %look, label %idle
+  %spins = phi i64 [0, %entry], [0, %work], [%spins1, %idle], [%spins1, %offer], [0, %recall], [0, %sleep]
+  %range = load atomic i64, ptr [%own + {_RANGE}] acquire, align 8
+  %first = lshr i64 %range, 32
+  %end = and i64 %range, 4294967295
+  %some = icmp ult i64 %first, %end
+  br i1 %some, label %work, label %idle
+work:
+  call void @take_part(ptr %state, ptr %own, ptr %scratch)
+  br label %look
 idle:
   {pause}
   %spins1 = add i64 %spins, 1
-  %patient = icmp ult i64 %spins1, {_SPINS}
-  br i1 %patient, label %look, label %sleep
+  %within = and i64 %spins1, {_SPINS_IN_ROUND - 1}
+  %round_goes_on = icmp ne i64 %within, 0
+  br i1 %round_goes_on, label %look, label %offer
+offer:
+  %offered = call i32 $yield_processor()
+  %patient = icmp ult i64 %spins1, {_IDLE_SPINS}
+  br i1 %patient, label %look, label %drowse
+drowse:
+  store atomic i64 1, ptr [%own + {_ASLEEP}] seq_cst, align 8
+  %latest = load atomic i64, ptr [%own + {_RANGE}] seq_cst, align 8
+  %unchanged = icmp eq i64 %latest, %range
+  br i1 %unchanged, label %sleep, label %recall
+recall:
+  ; If a caller has cleared the flag, it releases the lock too.
+  %flag = atomicrmw xchg ptr [%own + {_ASLEEP}], i64 0 seq_cst
+  %unseen = icmp ne i64 %flag, 0
+  br i1 %unseen, label %look, label %sleep
 sleep:
-  store atomic i64 1, ptr %own seq_cst, align 8
-  %acquire = load ptr, ptr %acquire_at
-  %acquired = call i32 %acquire(ptr %lock, i32 1)
+  %acquired = call i32 $PyThread_acquire_lock(ptr %lock, i32 1)
   br label %look
 }}
 
 define void @share(ptr %slots, ptr %words, i64 %unused, ptr %scratch) nounwind {{
 entry:
-  %state = load ptr, ptr %words
-  %kernel_at = getelementptr i64, ptr %words, i64 1
-  %kernel = load ptr, ptr %kernel_at
-  %chunks_at = getelementptr i64, ptr %words, i64 2
-  %chunks = load i64, ptr %chunks_at
+  %state = load ptr, ptr [%words + 0]
+  %kernel = load ptr, ptr [%words + 1]
+  %chunks = load i64, ptr [%words + 2]
   %operands = getelementptr i64, ptr %words, i64 3
-  {locate}
-  %was_busy = atomicrmw xchg ptr %busy_at, i64 1 acquire
+  %threads = load atomic i64, ptr [%state + {_THREADS}] acquire, align 8
+  %has_workers = icmp ugt i64 %threads, 1
+  br i1 %has_workers, label %reserve, label %alone
+reserve:
+  %was_busy = atomicrmw xchg ptr [%state + {_BUSY}], i64 1 acquire
   %free = icmp eq i64 %was_busy, 0
-  br i1 %free, label %publish, label %alone
+  br i1 %free, label %begin, label %alone
 alone:
-  %chunk = phi i64 [0, %entry], [%chunk1, %alone]
+  %chunk = phi i64 [0, %entry], [0, %reserve], [%chunk1, %alone]
   call void %kernel(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)
   %chunk1 = add i64 %chunk, 1
   %more = icmp ult i64 %chunk1, %chunks
   br i1 %more, label %alone, label %leave
-publish:
-  store ptr %kernel, ptr %function_at
-  store ptr %slots, ptr %slots_at
-  store ptr %operands, ptr %operands_at
-  store atomic i64 0, ptr %done_at monotonic, align 8
-  store atomic i64 %chunks, ptr %unclaimed_at seq_cst, align 8
-  %workers = load i64, ptr %workers_at
-  %helpers = add i64 %chunks, -1
+begin:
+  %table = load ptr, ptr [%state + {_TABLE}]
+  %lanes = load ptr, ptr [%state + {_LANES}]
+  %few = icmp ult i64 %chunks, %threads
+  %sharers = select i1 %few, i64 %chunks, i64 %threads
+  store atomic i64 %chunks, ptr [%state + {_PENDING}] monotonic, align 8
+  br label %deal
+deal:
+  ; From the last lane to the caller's, which starts first and so gets any odd chunk.
+  %dealt = phi i64 [0, %begin], [%dealt1, %deal]
+  %end = phi i64 [%chunks, %begin], [%first, %deal]
+  %dealt1 = add i64 %dealt, 1
+  %scaled = mul i64 %dealt1, %chunks
+  %given = udiv i64 %scaled, %sharers
+  %first = sub i64 %chunks, %given
+  %number = sub i64 %sharers, %dealt1
+  %word = mul i64 %number, {_LANE_WORDS}
+  %lane = getelementptr i64, ptr %lanes, i64 %word
+  %high = shl i64 %first, 32
+  %range = or i64 %high, %end
+  store ptr %kernel, ptr [%lane + {_KERNEL}]
+  store ptr %slots, ptr [%lane + {_SLOTS}]
+  store ptr %operands, ptr [%lane + {_OPERANDS}]
+  store atomic i64 %sharers, ptr [%lane + {_SHARERS}] monotonic, align 8
+  store atomic i64 %range, ptr [%lane + {_RANGE}] release, align 8
+  %undealt = icmp ne i64 %number, 0
+  br i1 %undealt, label %deal, label %dealt_all
+dealt_all:
+  fence seq_cst
   br label %next_worker
 next_worker:
-  %n = phi i64 [0, %publish], [%n1, %check], [%n1, %wake]
-  %exists = icmp ult i64 %n, %workers
-  %needed = icmp ult i64 %n, %helpers
-  %wanted = and i1 %exists, %needed
-  br i1 %wanted, label %check, label %work
+  %n = phi i64 [1, %dealt_all], [%n1, %check], [%n1, %rouse], [%n1, %wake]
+  %exists = icmp ult i64 %n, %sharers
+  br i1 %exists, label %check, label %work
 check:
   %n1 = add i64 %n, 1
-  %scaled = mul i64 %n, {_WORKER_WORDS}
-  %word = add i64 %scaled, {_FIRST_WORKER}
-  %own = getelementptr i64, ptr %state, i64 %word
-  %slept = atomicrmw xchg ptr %own, i64 0 seq_cst
+  %own_word = mul i64 %n, {_LANE_WORDS}
+  %own = getelementptr i64, ptr %lanes, i64 %own_word
+  %flag = load atomic i64, ptr [%own + {_ASLEEP}] monotonic, align 8
+  %drowsy = icmp ne i64 %flag, 0
+  br i1 %drowsy, label %rouse, label %next_worker
+rouse:
+  %slept = atomicrmw xchg ptr [%own + {_ASLEEP}], i64 0 seq_cst
   %asleep = icmp ne i64 %slept, 0
   br i1 %asleep, label %wake, label %next_worker
 wake:
-  %lock_at = getelementptr i64, ptr %own, i64 1
-  %lock = load ptr, ptr %lock_at
-  %release = load ptr, ptr %release_at
-  call void %release(ptr %lock)
+  %lock = load ptr, ptr [%own + {_LOCK}]
+  call void $PyThread_release_lock(ptr %lock)
   br label %next_worker
 work:
-  %worked = call i1 @run_one(ptr %state, i1 true, ptr %scratch)
-  br i1 %worked, label %work, label %wait
+  call void @take_part(ptr %state, ptr %lanes, ptr %scratch)
+  br label %wait
 wait:
+  %spins = phi i64 [0, %work], [%spins1, %spin]
+  %pending = load atomic i64, ptr [%state + {_PENDING}] acquire, align 8
+  %finished = icmp eq i64 %pending, 0
+  br i1 %finished, label %unlock, label %spin
+spin:
   {pause}
-  %done = load atomic i64, ptr %done_at acquire, align 8
-  %finished = icmp eq i64 %done, %chunks
-  br i1 %finished, label %unlock, label %wait
+  %spins1 = add i64 %spins, 1
+  %patient = icmp ult i64 %spins1, {_CALLER_SPINS}
+  br i1 %patient, label %wait, label %give_way
+give_way:
+  ; The worker may have lost its processor, and can have this one.
+  %left = atomicrmw add ptr [%state + {_PENDING}], i64 {_CALLER_SLEEPS} acq_rel
+  %just_finished = icmp eq i64 %left, 0
+  br i1 %just_finished, label %unlock, label %sleep
+sleep:
+  %callers_lock = load ptr, ptr [%lanes + {_LOCK}]
+  %acquired = call i32 $PyThread_acquire_lock(ptr %callers_lock, i32 1)
+  br label %unlock
 unlock:
-  store atomic i64 0, ptr %busy_at release, align 8
+  store atomic i64 0, ptr [%state + {_BUSY}] release, align 8
   br label %leave
 leave:
   ret void
@@ -167,65 +247,61 @@ leave:
 """
 
 
-def thread_count() -> int:
-    setting = os.environ.get("XPGRAD_NUM_THREADS", "").strip()
-    if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ArgumentValueError(f"XPGRAD_NUM_THREADS must be a whole number of at least 1, not {setting!r}.")
-    return int(setting)
+def text(triple: str) -> str:
+    return c_api.expanded(_source(triple))
 
 
-def _c_api(name: str, result: type | None, *arguments: type) -> ctypes._FuncPointer:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+def _yield_processor() -> int:
+    if sys.platform == "win32":
+        return c_api.address_of(ctypes.windll.kernel32.SwitchToThread)
+    return c_api.address_of(ctypes.CDLL(None).sched_yield)
 
 
-def _address(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+def _held_lock() -> int:
+    lock: int = c_api.function("PyThread_allocate_lock", ctypes.c_void_p)()
+    c_api.function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    return lock
 
 
 class Pool:
     """`share` is a kernel whose operands are `state`, another kernel, its chunk count, and its operands."""
 
     def __init__(self) -> None:
-        self._workers = thread_count() - 1
-        code = machine.Code(text(machine.host().triple), ["share", "worker"], optimise=False)
+        source = _source(machine.host().triple)
+        code = machine.Code(c_api.expanded(source), ["share", "worker"], optimise=False)
         code.keep_for_good()
         self.share, self._worker = code.addresses["share"], code.addresses["worker"]
-        # Never freed, since a worker may be reading it while the interpreter shuts down.
-        count = _FIRST_WORKER + _WORKER_WORDS * self._workers
-        self.state: int = _c_api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
-            count, 8
-        )
-        self._words = np.asarray((ctypes.c_int64 * count).from_address(self.state))
+        self._words = c_api.lasting_words(_STATE_WORDS)
+        self._words[_TABLE] = c_api.table(source, {"yield_processor": _yield_processor()}).ctypes.data
+        self.state: int = self._words.ctypes.data
         self.started = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
+    @property
+    def threads(self) -> int:
+        """The caller and the workers."""
+        return max(int(self._words[_THREADS]), 1)
+
     def _forget_threads(self) -> None:
-        self._words[:] = 0
+        self._words[_THREADS:] = 0
         self.started = False
 
     def start(self) -> None:
         with machine.lock:
             if self.started:
                 return
-            self.started = True
-            pointer = ctypes.c_void_p
-            self._words[[_ACQUIRE, _RELEASE]] = (
-                _address("PyThread_acquire_lock"),
-                _address("PyThread_release_lock"),
-            )
-            for number in range(self._workers):
-                word = _FIRST_WORKER + _WORKER_WORDS * number
-                lock = _c_api("PyThread_allocate_lock", pointer)()
-                _c_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
-                scratch = _c_api("PyMem_RawMalloc", pointer, ctypes.c_size_t)(SCRATCH_BYTES + ALIGNMENT)
-                self._words[word + 1 : word + 4] = lock, self.state, scratch + -scratch % ALIGNMENT
-                _c_api("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)(
-                    self._worker, self.state + 8 * word
-                )
-            self._words[_WORKERS] = self._workers
+            wanted, running = thread_count(), 1
+            lanes = c_api.lasting_words(wanted * _LANE_WORDS).reshape(wanted, _LANE_WORDS)
+            self._words[_LANES], lanes[0, _LOCK] = lanes.ctypes.data, _held_lock()
+            start = c_api.function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
+            for lane in lanes[1:]:
+                scratch = c_api.lasting_words(SCRATCH_BYTES // 8).ctypes.data
+                lane[[_LOCK, _STATE, _SCRATCH, _NUMBER]] = _held_lock(), self.state, scratch, running
+                if start(self._worker, lane.ctypes.data) == _FAILED_TO_START:
+                    break  # A container may limit the number of threads too.
+                running += 1
+            self._words[_THREADS], self.started = running, True
 
 
 @functools.cache
