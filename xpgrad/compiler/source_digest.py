@@ -14,12 +14,12 @@ _LAYERS = ("backends", "core", "compiler")
 
 
 def _files(folder: str) -> Iterator[str]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    for name in sorted(os.listdir(folder)):
         # An editor's lock file ends like the file that it locks.
-        if entry.name.endswith(".py") and not entry.name.startswith("."):
-            yield entry.path
-        elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _files(entry.path)
+        if name.endswith(".py") and not name.startswith("."):
+            yield folder + os.sep + name
+        elif name.isidentifier() and name != "__pycache__" and os.path.isdir(folder + os.sep + name):
+            yield from _files(folder + os.sep + name)
 
 
 @functools.cache
@@ -27,13 +27,21 @@ def _paths() -> list[str]:
     return [path for layer in _LAYERS for path in _files(os.path.join(_PACKAGE, layer))]
 
 
-def is_as_imported() -> bool:
-    """False once a file has changed under this process, which may then hold some old and some new code."""
-    since, now = sys.modules["xpgrad"]._IMPORTED_AT, time.time()
+def _is_edited(status: os.stat_result) -> bool:
+    return bool(sys.modules["xpgrad"]._IMPORTED_AT < status.st_mtime <= time.time())
+
+
+@functools.lru_cache(maxsize=1)
+def _is_as_imported(*_when: int) -> bool:
     try:
-        return not any(since < os.stat(path).st_mtime <= now for path in _paths())
+        return not any(_is_edited(os.stat(path)) for path in _paths())
     except OSError:
         return False
+
+
+def is_as_imported() -> bool:
+    """False once a file has changed under this process, which may then hold some old and some new code."""
+    return _is_as_imported(len(sys.modules), int(time.monotonic()))
 
 
 @functools.cache
@@ -42,8 +50,15 @@ def source_digest() -> str | None:
     total = hashlib.sha256(sys.modules["xpgrad"].__version__.encode())
     try:
         for path in _paths():
-            with open(path, "rb", buffering=0) as file:
-                total.update(path.removeprefix(_PACKAGE).encode() + b"\0" + file.read())
+            # File objects would double the time that this takes.
+            file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:
+                total.update(path.removeprefix(_PACKAGE).encode() + b"\0")
+                total.update(os.read(file, os.fstat(file).st_size))
+                if _is_edited(os.fstat(file)):
+                    return None
+            finally:
+                os.close(file)
     except OSError:
         return None
-    return total.hexdigest() if _paths() and is_as_imported() else None
+    return total.hexdigest() if _paths() else None

@@ -91,19 +91,23 @@ class Staging(Trace):
         return self.captured[id(value)][1]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        if isinstance(primitive, Elementwise):
+        if not PYTHON_SCALARS.isdisjoint(map(type, args)) and isinstance(primitive, Elementwise):
             number = primitive.operand_dtype(args).type
             args = [number(arg) if type(arg) in PYTHON_SCALARS else arg for arg in args]
-        inputs = tuple([self.atom(arg) for arg in args])
+        inputs = tuple(
+            [arg.var if type(arg) is Staged and arg.trace is self else self.atom(arg) for arg in args]
+        )
         specs = primitive.shape(*inputs, **params)
         backend = primitive.locate([atom.backend if type(atom) is Var else None for atom in inputs], params)
         if isinstance(primitive, HigherOrder):
             outputs = tuple([Var(*spec, own) for spec, own in zip(specs, backend)])  # type: ignore[call-arg]
-        else:
-            specs = specs if primitive.multiple else [specs]
+        elif primitive.multiple:
             outputs = tuple(
                 [Var(shape, dtype, backend or (NUMPY if shape else None)) for shape, dtype in specs]
             )
+        else:
+            shape, dtype = specs
+            outputs = (Var(shape, dtype, backend or (NUMPY if shape else None)),)
         self.nodes.append(Node(primitive, inputs, params, outputs, self.user_line()))
         return [Staged(self, var) for var in outputs] if primitive.multiple else Staged(self, outputs[0])
 

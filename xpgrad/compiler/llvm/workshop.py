@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 # Beyond this, Python cannot keep them supplied.
 _MOST_HELPERS = 3
+# A helper needs the GIL for a moment after each file and each module, and would wait 5 ms every time.
+_SWITCH_SECONDS = 0.0002
 
 _this_thread = threading.local()
 
@@ -41,12 +45,16 @@ class Workshop:
         self._jobs: deque[Callable[[], object]] = deque()
         self._helpers: list[_Helper] = []
         self._errors: list[Exception] = []
+        self._usual_switch = sys.getswitchinterval()
 
     def __enter__(self) -> Workshop:
         return self
 
     def __exit__(self, *_: Any) -> None:
         self._jobs.clear()
+        if self._room:
+            # Python rounds the interval down to microseconds.
+            sys.setswitchinterval(self._usual_switch + 5e-7)
         self._wait()
 
     def start(self, job: Callable[[], object]) -> None:
@@ -55,11 +63,10 @@ class Workshop:
             self._room = min(self._threads() - 1, _MOST_HELPERS)
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
         if len(self._helpers) < self._room:
+            sys.setswitchinterval(min(self._usual_switch, _SWITCH_SECONDS))
             self._helpers.append(helper := _Helper(self._work))
-            try:
+            with suppress(RuntimeError):  # The process may have no more threads, or is shutting down.
                 helper.start()
-            except RuntimeError:  # The process may have no more threads, or is shutting down.
-                self._room = 0
 
     def finish(self, last: Callable[[], object]) -> None:
         """Run `last` and every job that is left, and raise the first error of any."""
