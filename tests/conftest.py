@@ -3,11 +3,13 @@
 import os
 import platform
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import xpgrad as xg
+from xpgrad.compiler import disk_cache
 
 # Seeded, so that CI is repeatable. HYPOTHESIS_PROFILE=long draws many new examples.
 _UNTIMED = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
@@ -27,10 +29,7 @@ def pytest_configure():
     """On arrays this small, idle threads spin for longer than the work takes. Workers inherit this."""
     for name in ("DPCPP_CPU_NUM_CUS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
-
-
-def pytest_sessionstart():
-    """No test depends on what another compiled, or touches the user's cache. Its own tests turn it on."""
+    # No test depends on what another compiled, or touches the user's cache. The `disk` fixture gives one.
     os.environ["XPGRAD_CACHE_SIZE"] = "0"
 
 
@@ -64,6 +63,14 @@ def engine(request):
 @pytest.fixture(scope="session", params=["tape", "forward"])
 def exact_engine(request):
     return request.param
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    """An empty disk cache, for this process and its children. Gives the folder of its entries."""
+    monkeypatch.setenv("XPGRAD_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("XPGRAD_CACHE_SIZE")
+    return Path(disk_cache.folder())
 
 
 @pytest.fixture(autouse=True)

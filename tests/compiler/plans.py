@@ -13,17 +13,21 @@ from xpgrad.compiler.llvm import assembler, executable, machine, schedule
 
 
 @contextlib.contextmanager
-def compiling_afresh():
-    """Nothing compiled before is reused inside, and nothing compiled inside is reused after."""
+def forgetting():
+    """No program or kernel in memory is reused inside, and none made inside is reused after."""
     executables.executable_for.cache_clear()
-    with (
-        mock.patch.object(machine, "kernels", type(machine.kernels)()),
-        mock.patch.dict(os.environ, XPGRAD_CACHE_SIZE="0"),
-    ):
+    with mock.patch.object(machine, "kernels", type(machine.kernels)()):
         try:
             yield
         finally:
             executables.executable_for.cache_clear()
+
+
+@contextlib.contextmanager
+def compiling_afresh():
+    """`forgetting`, and with no disk cache, which cannot know of a setting that is mocked."""
+    with forgetting(), mock.patch.dict(os.environ, XPGRAD_CACHE_SIZE="0"):
+        yield
 
 
 @contextlib.contextmanager
