@@ -144,6 +144,7 @@ def fits():
     # cos(x) = 1 - z / 2 + z^2 P(z)
     cos = lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, lambda z, y: z**2 / mp.cos(mp.sqrt(z))
     yield for_both("COS", (*cos, 0, quarter_pi**2), 3, 6)
+    yield for_both("TAN", odd(mp.tan, quarter_pi), 7, 15)
     yield for_both("ASIN", odd(mp.asin, 0.5), 5, 12)
     yield for_both("ATAN", odd(mp.atan, 0.5), 5, 12)
     yield for_both("CBRT", (mp.cbrt, relative, mp.sqrt(0.5), mp.sqrt(2)), 3, 5)
@@ -155,16 +156,19 @@ def fits():
     # erfc(x) = exp(-x^2) / (sqrt(pi) (x + R(x)))
     erfc = lambda x: 1 / (mp.sqrt(mp.pi) * scaled_erfc(x)) - x, lambda x, y: 1 / (x + y), 0.45, 27.5
     yield rational("ERFC", erfc, 9, 10, -3)
+    # ndtr(-x) = exp(-x^2 / 2) / (sqrt(2 pi) (x + R(x)))
+    ndtr = lambda x: mp.npdf(x) / mp.ncdf(-x) - x, lambda x, y: 1 / (x + y), 0.65, 39
+    yield rational("NDTR", ndtr, 9, 10, -4)
     # erfc(x) = exp(-x^2) R(x)
     yield rational("WIDE_ERFC", (scaled_erfc, relative, 0, 10.5), 5, 6, -3)
-    # log(gamma(x)) = (x - 1)(x - 2) / (c + (x - 2) R(x)), where c is the denominator's limit at 2.
-    c = 1 / (1 - mp.euler)
-    middle = lambda x: (x - 1) / mp.loggamma(x) - c / (x - 2), lambda x, y: 1 / (c + (x - 2) * y)
-    yield f"GAMMALN_AT_TWO = {float(c)!r}"
-    yield rational("GAMMALN", (*middle, 0.5, 4), 10, 10, 0)
+    # log(gamma(x)) = (x - 1)(x - 2) / (c + (x - 1) R(x)), where c is the denominator's limit at 1.
+    c = 1 / mp.euler
+    middle = lambda x: (x - 2) / mp.loggamma(x) - c / (x - 1), lambda x, y: 1 / (c + (x - 1) * y)
+    yield f"GAMMALN_AT_ONE = {float(c)!r}"
+    yield rational("GAMMALN", (*middle, 0.5, 3), 9, 10, 0)
     # What Stirling's formula leaves out is P(z) / x, with z = 1 / x^2.
     stirling = lambda z: stirling_remainder(z**-0.5) * z**-0.5, lambda z, y: z**0.5 / mp.loggamma(z**-0.5)
-    yield polynomial("STIRLING", (*stirling, 0, mpf(1) / 16), 8)
+    yield polynomial("STIRLING", (*stirling, 0, mpf(1) / 9), 10)
 
 
 def constants():

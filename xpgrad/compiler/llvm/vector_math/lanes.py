@@ -20,6 +20,8 @@ _FLOAT_OF = {form.integer: element for element, form in _FORMATS.items()}
 
 Operand: TypeAlias = "Lanes | float"
 Formula: TypeAlias = Callable[..., "Lanes"]
+# The coefficients of a numerator and a denominator.
+Ratio: TypeAlias = tuple[Sequence[float], Sequence[float]]
 
 
 def _operator(for_floats: str, for_integers: str) -> Callable[[Lanes, Operand], Lanes]:
@@ -149,6 +151,12 @@ def mul_add(x: Lanes, y: Operand, z: Operand) -> Lanes:
     return x.intrinsic("fmuladd", y, z)
 
 
+def exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded sum, and what it lost."""
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """By Estrin's scheme, whose steps wait on each other far less than Horner's."""
     terms: list[Operand] = list(coefficients)
@@ -164,8 +172,10 @@ def odd_series(x: Lanes, square: Lanes, coefficients: Sequence[float]) -> Lanes:
     return mul_add(x * square, polynomial(square, coefficients), x)
 
 
-def rational(x: Lanes, coefficients: tuple[Sequence[float], Sequence[float]]) -> Lanes:
-    return polynomial(x, coefficients[0]) / polynomial(x, coefficients[1])
+def rational(x: Lanes, coefficients: Ratio) -> Lanes:
+    """The first steps are Horner's, which round less often at the size of the result."""
+    top, bottom = (mul_add(x, mul_add(x, polynomial(x, c[2:]), c[1]), c[0]) for c in coefficients)
+    return top / bottom
 
 
 def nearest_integer(x: Lanes, scale: float = 1, offset: int = 0) -> tuple[Lanes, Lanes]:

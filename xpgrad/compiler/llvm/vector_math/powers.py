@@ -8,6 +8,7 @@ from xpgrad.compiler.llvm.vector_math import coefficients as fits
 from xpgrad.compiler.llvm.vector_math.exponentials import LOG2_E, two_factors, wide_exp2
 from xpgrad.compiler.llvm.vector_math.lanes import (
     Lanes,
+    exact_sum,
     mul_add,
     nearest_integer,
     polynomial,
@@ -30,11 +31,6 @@ def _single_power(x: Lanes, y: Lanes) -> Lanes:
     return wide_exp2((y.widened() * log2).within(200)).narrowed()
 
 
-def _exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
-    total = larger + smaller
-    return total, (larger - total) + smaller
-
-
 def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
     """log(x) to about 68 bits, as its first 26 and the rest."""
     n, m = split(x)
@@ -46,8 +42,8 @@ def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
     ln2_high, ln2_low = fits.LN2["double"]
     # Taylor's series of log(1 + r), keeping what its first two terms lose to rounding.
     r_high = r.leading(26)
-    total, first_loss = _exact_sum(mul_add(n, ln2_high, table_high), r)
-    total, second_loss = _exact_sum(total, r_high * r_high * -0.5)
+    total, first_loss = exact_sum(mul_add(n, ln2_high, table_high), r)
+    total, second_loss = exact_sum(total, r_high * r_high * -0.5)
     tail = r * r * r * polynomial(r, [(-1) ** (k + 1) / k for k in range(3, 10)])
     low = mul_add((r - r_high) * -0.5, r + r_high, mul_add(n, ln2_low, table_low)) + (
         first_loss + second_loss

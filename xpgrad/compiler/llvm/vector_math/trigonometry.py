@@ -19,38 +19,38 @@ from xpgrad.compiler.llvm.vector_math.linking import mended_by_c
 REDUCTION_LIMIT = 2.0**22
 
 
-def _quadrant(size: Lanes, offset: int = 0) -> tuple[Lanes, Lanes, Lanes]:
-    """For size = n pi / 2 + r: a register that ends in `n + offset`, sin(r) and cos(r)."""
+def _reduced(size: Lanes, offset: int = 0) -> tuple[Lanes, Lanes]:
+    """A register that ends in `n + offset`, and `r`, with size = n pi / 2 + r."""
     r, parts = size.widened(), fits.HALF_PI
     n, quadrant = nearest_integer(r, 2 / math.pi, offset)
     for part in (parts[0], sum(parts[1:])) if size.is_single else parts:
         r = mul_add(n, -part, r)
-    r = r.narrowed(size.element)
-    square = r * r
+    return quadrant.cast("trunc", size.form.integer), r.narrowed(size.element)
+
+
+def _shifted_sin(size: Lanes, quarter_turns: int) -> Lanes:
+    quadrant, r = _reduced(size, quarter_turns)
+    square, top = r * r, r.form.width - 1
     cosine = mul_add(square, polynomial(square, (-0.5, *fits.COS[r.element])), 1)
-    return quadrant.cast("trunc", r.form.integer), odd_series(r, square, fits.SIN[r.element]), cosine
+    sine = odd_series(r, square, fits.SIN[r.element])
+    return where(quadrant << top < 0, cosine, sine).negated_by(quadrant << (top - 1))
 
 
 def sin(x: Lanes) -> Lanes:
-    size, top = abs(x), x.form.width - 1
-    quadrant, sine, cosine = _quadrant(size)
-    result = where(quadrant << top < 0, cosine, sine).negated_by((quadrant << (top - 1)) ^ x.bits())
-    return mended_by_c("sin", x, size > REDUCTION_LIMIT, result)
+    size = abs(x)
+    return mended_by_c("sin", x, size > REDUCTION_LIMIT, _shifted_sin(size, 0).negated_by(x.bits()))
 
 
 def cos(x: Lanes) -> Lanes:
-    size, top = abs(x), x.form.width - 1
-    quadrant, sine, cosine = _quadrant(size, 1)
-    result = where(quadrant << top < 0, cosine, sine).negated_by(quadrant << (top - 1))
-    return mended_by_c("cos", x, size > REDUCTION_LIMIT, result)
+    size = abs(x)
+    return mended_by_c("cos", x, size > REDUCTION_LIMIT, _shifted_sin(size, 1))
 
 
 def tan(x: Lanes) -> Lanes:
     size = abs(x)
-    quadrant, sine, cosine = _quadrant(size)
-    parity = quadrant << (x.form.width - 1)
-    odd = parity < 0
-    result = (where(odd, cosine, sine) / where(odd, sine, cosine)).negated_by(parity ^ x.bits())
+    quadrant, r = _reduced(size)
+    t = odd_series(r, r * r, fits.TAN[r.element])
+    result = where(quadrant << (x.form.width - 1) < 0, -1 / t, t).negated_by(x.bits())
     return mended_by_c("tan", x, size > REDUCTION_LIMIT, result)
 
 
