@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from xpgrad.ad.implicit import custom_fixed_point, custom_root
     from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
     from xpgrad.compiler.jit import jit
+    from xpgrad.compiler.profiling import profile
     from xpgrad.core.branches import checkpoint, cond
     from xpgrad.core.callback import callback
     from xpgrad.core.extras.einsum import einsum
@@ -64,6 +65,7 @@ __all__ = [
     "linalg",
     "load",
     "nn",
+    "profile",
     "random",
     "register_backend",
     "register_engine",
@@ -106,6 +108,7 @@ _LAZY = {
     **dict.fromkeys(["custom_fixed_point", "custom_root"], "ad.implicit"),
     "callback": "core.callback",
     "jit": "compiler.jit",
+    "profile": "compiler.profiling",
     **dict.fromkeys(["load", "save"], "nn.checkpoints"),
     "check_grads": "testing",
     "detect_nans": "testing.nans",

@@ -11,9 +11,11 @@ import numpy as np
 from xpgrad.ad.cotangents import Pieces, Place
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
+from xpgrad.core.lines import Charging, recorded_line
 from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive, run_rule
 from xpgrad.core.rules import Elementwise, Linear
+from xpgrad.core.scratch import is_staging
 from xpgrad.core.values import (
     HOST_SCALARS,
     ON_HOST,
@@ -254,6 +256,25 @@ def _finished(total: Any) -> Any:
     return total.finished() if type(total) is Pieces else total
 
 
+class _StagedTape(Tape):
+    """For a graph, in which an op's derivative gets the op's own line."""
+
+    __slots__ = ("_charging",)
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        count, result = len(self.entries), super().process(primitive, args, params)
+        if len(self.entries) > count:
+            self.entries.append((None, None, recorded_line(), None, _StagedTape._reach_line))
+        return result
+
+    def backward(self, *args: Any, **options: Any) -> list[Any]:
+        with Charging() as self._charging:
+            return super().backward(*args, **options)
+
+    def _reach_line(self, totals: list[Any], slot: None, parents: None, line: str) -> None:
+        self._charging.line = line
+
+
 def record(
     function: Callable[[list[Value]], Sequence[Value]],
     primals: Sequence[Value],
@@ -261,7 +282,7 @@ def record(
     tape: Tape | None = None,
 ) -> tuple[list[Value], Callable[..., list[Any]]]:
     """Run `function` on a new tape. The pullback gives None for zero, and for the inputs not in `needs`."""
-    tape = tape or Tape()
+    tape = tape or (_StagedTape() if is_staging() else Tape())
     inputs = [
         tape.input(x, keep_mask=need == VALUE_AND_MASK) if need else x for x, need in zip(primals, needs)
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import reprlib
+import textwrap
 from collections.abc import Sequence
 from types import MethodType
 from typing import Any
@@ -43,7 +44,7 @@ def argument_names(call: Call) -> list[str]:
     return names
 
 
-def _traits(seen: Any) -> dict[str, str]:
+def traits(seen: Any) -> dict[str, str]:
     """A leaf's signature, by topic."""
     if seen is float:
         return {"type": "float", "value": "any, since it keeps changing"}
@@ -65,7 +66,7 @@ def _traits(seen: Any) -> dict[str, str]:
 
 
 def _leaf_change(name: str, old: Any, new: Any) -> str:
-    before, after = _traits(old), _traits(new)
+    before, after = traits(old), traits(new)
     topics = [topic for topic in after if topic in before and before[topic] != after[topic]]
     if "type" in topics and "backend" not in topics:
         topics = ["type"]
@@ -75,7 +76,7 @@ def _leaf_change(name: str, old: Any, new: Any) -> str:
 
 def _key_change(call: Call, old: Key, new: Key) -> str:
     if old[0] != new[0]:
-        before, after = (_short.repr(trees.show(key[0]))[1:-1] for key in (old, new))
+        before, after = (textwrap.shorten(trees.show(key[0]), 200) for key in (old, new))
         return f"the structure of (args, kwargs) changed from {before} to {after}"
     changes = [f"the selected backend changed from {old[1]} to {new[1]}"] if old[1] is not new[1] else []
     changes += [

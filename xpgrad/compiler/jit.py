@@ -32,10 +32,11 @@ MOST_VARIANTS = 64
 # A Python float argument becomes an input of the graph once it has had this many values.
 _FLOAT_VALUES = 3
 _TOO_MANY = "too many variants"
-_NEW_SHAPES = (
+NEW_SHAPES = (
     f"its arguments have had more than {SHAPES_COMPILED_AT_ONCE} sets of shapes. Further ones are compiled "
     f"only once they have recurred a few times, up to {MOST_VARIANTS} variants: pad to a few shapes"
 )
+SHARED_MEMORY = "it writes to an argument that shares memory with another"
 _GONE = operator.attrgetter("gone")
 _UNTIMED = contextlib.nullcontext()
 
@@ -70,6 +71,8 @@ class Jitted(Wrapper):
         self._refused: dict[Key, str] = {}
         self._admission = Admission()
         self._why_traced = self._why_eager = ""
+        # What `explain` compiled. It counts when a call first uses it.
+        self._compiled_ahead: object = None
         self._warned: set[str] = set()
         self._floats_seen: dict[tuple[trees.Structure, int], set[str]] = {}
         self._changing_floats: dict[trees.Structure, frozenset[int]] = {}
@@ -130,17 +133,15 @@ class Jitted(Wrapper):
 
     def _run(self, variant: Variant, inputs: list[Any], call: Call, meter: Meter | None) -> Any:
         if variant.effects.written and variant.writes_to_shared_memory(call):
-            return self._eagerly(call, meter, "it writes to an argument that shares memory with another")
+            return self._eagerly(call, meter, SHARED_MEMORY)
         return variant.run(inputs, call, variant.executable if meter is None else meter.timed(variant))
 
     def _miss(self, call: Call, key: Key, path: list[bytes], meter: Meter | None) -> Any:
         """A call that no variant fits. `path` has the values of the guards that are known."""
-        if key in self._refused:
-            return self._eagerly(call, meter, self._refused[key])
-        if not self._has_room():
-            return self._eagerly(call, meter, self._no_room(), topic=_TOO_MANY)
+        if reason := self._obstacle(key):
+            return self._eagerly(call, meter, reason, topic="" if key in self._refused else _TOO_MANY)
         if not self._admission.admits(call):
-            return self._eagerly(call, meter, _NEW_SHAPES, topic=_TOO_MANY)
+            return self._eagerly(call, meter, NEW_SHAPES, topic=_TOO_MANY)
         if self._note_floats(call):
             return self._dispatch(call.tree, meter)
         self._why_traced = self._difference(call, key, path)
@@ -177,12 +178,12 @@ class Jitted(Wrapper):
             self._latest = None
         return bool(changing)
 
-    def _has_room(self) -> bool:
-        room = MOST_VARIANTS - len(self._refused)
-        return len(self._variants) < room or any(map(_GONE, self._variants))
-
-    @staticmethod
-    def _no_room() -> str:
+    def _obstacle(self, key: Key) -> str:
+        """Why no variant can be made for this key, if none can."""
+        if self._refused and key in self._refused:
+            return self._refused[key]
+        if len(self._variants) + len(self._refused) < MOST_VARIANTS or any(map(_GONE, self._variants)):
+            return ""
         return (
             f"it already has {MOST_VARIANTS} variants. Each new shape, branch taken, or value of a Python "
             "argument makes one: pad to a few shapes, use xp.where, or pass changing integers as arrays"
@@ -196,8 +197,9 @@ class Jitted(Wrapper):
 
     def _first_run(self, variant: Variant, call: Call, key: Key, meter: Meter | None) -> Any:
         with _timing(meter, "compiling"):
-            variant.compile()
-        self.stats.compiles += variant.executable.graph is variant.graph and not variant.executable.from_disk
+            is_new = variant.compile() or variant.executable is self._compiled_ahead
+        self._compiled_ahead = None
+        self.stats.compiles += is_new
         self.stats.kernels += variant.executable.kernels
         # The result may hold the only references to new modules, until it has been rebuilt.
         inputs, _keep_alive = variant.take_traced_inputs()

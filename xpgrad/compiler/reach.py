@@ -86,8 +86,8 @@ def ancestor(kind: type, position: int) -> type:
     return kind.__mro__[position]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+def names_in(code: CodeType) -> set[str]:
+    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return set(code.co_names).union(*inner)
 
 
@@ -164,7 +164,7 @@ class Reach:
         if isinstance(node, Wrapper):
             yield getattr, "__wrapped__"
         elif isinstance(node, FunctionType):
-            self._names |= (names := _names_in(node.__code__))
+            self._names |= (names := names_in(node.__code__))
             yield from ((closed_over, position) for position in range(len(node.__closure__ or ())))
             yield from ((getattr, name) for name in ("__defaults__", "__kwdefaults__"))
             self._reflects |= is_users(module := node.__globals__.get("__name__")) and bool(

@@ -99,7 +99,8 @@ class Variant:
         written = [(reference(), position) for reference, position in self.effects.cells]
         return [(entering[cell], n) for cell, n in written if cell is not None and cell in entering]
 
-    def compile(self) -> None:
+    def compile(self) -> bool:
+        """Returns whether the code was in no cache."""
         self.executable = executable_for(self.graph)
         # That is left until a second call. Other backends have no need to load LLVM.
         self._checks_can_be_native = self.executable.kernels > 0
@@ -107,6 +108,11 @@ class Variant:
             self._sources = np.full(len(self.graph.outputs), -1, np.int64)
             for source, output in pairs:
                 self._sources[output] = source
+        return self.executable.graph is self.graph and not self.executable.from_disk
+
+    @property
+    def updates_in_place(self) -> int:
+        return 0 if self._sources is None else int(np.count_nonzero(self._sources >= 0))
 
     def take_traced_inputs(self) -> tuple[list[Value], Any]:
         """The inputs of the call that was traced, and what it returned. The variant keeps neither."""

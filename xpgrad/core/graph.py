@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from xpgrad.backends.base import Backend, DType
+from xpgrad.core.frames import current_frame
+from xpgrad.core.lines import Charging
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.values import Params, Shape, Value
 from xpgrad.errors import XpgradError
@@ -111,8 +113,16 @@ class Graph:
 
     def run(self, args: Sequence[Value], *, plain: bool = False) -> list[Value]:
         """Apply the nodes to `args`: through any running transforms, or with `plain` straight to arrays."""
+        if plain or (frame := current_frame()) is None or frame.stage is None:
+            return self._run(args, plain, None)
+        with Charging() as charging:
+            return self._run(args, plain, charging)
+
+    def _run(self, args: Sequence[Value], plain: bool, charging: Charging | None) -> list[Value]:
         values = dict(zip(self.inputs, args, strict=True))
         for node, dying in zip(self.nodes, self._dying):
+            if charging is not None:
+                charging.line = node.where
             operands = [values[atom] if type(atom) is Var else atom for atom in node.inputs]
             values.update(zip(node.outputs, node.run(operands, plain=plain)))
             for var in dying:

@@ -11,6 +11,7 @@ from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.frames import Frame, current_frame, within
 from xpgrad.core.graph import Atom, Graph, Node, Var
+from xpgrad.core.lines import recorded_line
 from xpgrad.core.primitive import HigherOrder, Primitive
 from xpgrad.core.rules import Elementwise
 from xpgrad.core.values import (
@@ -24,7 +25,6 @@ from xpgrad.core.values import (
     dtype_of,
     placement,
 )
-from xpgrad.errors import user_line
 
 
 class Staged(Tracer):
@@ -65,7 +65,7 @@ class Staging(Trace):
         self._indexed = 0
 
     def user_line(self) -> str:
-        return user_line()
+        return recorded_line()
 
     def input(self, like: Value | Var) -> Staged:
         self._varying.add(var := var_like(like))

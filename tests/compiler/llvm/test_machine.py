@@ -15,7 +15,7 @@ from tests.compiler import plans
 from tests.helpers import assert_close, compiled, run_python
 from xpgrad import xp
 from xpgrad.compiler.executables import executable_for
-from xpgrad.compiler.llvm import image, machine, pool, portable, runner
+from xpgrad.compiler.llvm import checker, image, machine, pool, portable, recycling, runner
 from xpgrad.compiler.llvm.render import module_text, render
 from xpgrad.testing.programs import exact_program
 
@@ -45,7 +45,7 @@ def test_code_builds_for_other_processors(name):
     kernels = [kernel for plan in recorded for kernel in plans.steps_of(plan)]
     text = module_text({f"kernel{number}": render(kernel) for number, kernel in enumerate(kernels)})
     target = processor.target_machine()
-    for source in (text, runner.text(), pool.text(processor.triple)):
+    for source in (text, runner.text(), checker.text(), recycling.text(), pool.text(processor.triple)):
         module = binding.parse_assembly(source)
         module.verify()
         assert target.emit_object(module)

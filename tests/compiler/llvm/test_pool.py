@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.helpers import run_python
+from xpgrad.compiler.llvm import processors
 from xpgrad.compiler.llvm.processors import thread_count
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
@@ -148,8 +149,82 @@ def test_sleeping_workers_wake_to_take_chunks():
     assert int(run_with_threads(3, code)) >= 3
 
 
-@pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5"])
+@pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5", "100000"])
 def test_a_bad_thread_count_is_refused(setting, monkeypatch):
     monkeypatch.setenv("XPGRAD_NUM_THREADS", setting)
     with pytest.raises(ValueError, match="XPGRAD_NUM_THREADS must be a whole number"):
         thread_count()
+
+
+def test_every_chunk_runs_once_when_threads_outnumber_processors():
+    code = """
+        def step(c, _):
+            return (c[0] + 1, c[1] + xp.sum(xp.tanh(c[0]))), None
+
+        loop = xg.jit(lambda x: xg.scan(step, (x, xp.zeros(())), length=100)[0])
+        for size in (20_000, 70_000):
+            for _ in range(5):
+                last, total = loop(np.full(size, 50.0))
+                assert (last == 150).all() and total == 100 * size
+                time.sleep(0.002)
+        print(pool().threads)
+    """
+    assert run_with_threads(17, code) == "17\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
+@needs_fork
+def test_a_child_follows_its_own_affinity():
+    code = """
+        def check():
+            del os.environ["XPGRAD_NUM_THREADS"]
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            return same_again() and pool().threads == 1
+
+        print(in_a_child(check), pool().threads)
+    """
+    assert run_with_threads(3, code) == "0 3\n"
+
+
+V1 = "cgroup cgroup rw,cpu,cpuacct"
+V2 = "cgroup2 cgroup2 rw"
+
+
+def version_1(group, quota):
+    return {f"{group}/cpu.cfs_quota_us": f"{quota}\n", f"{group}/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("system", "root", "membership", "files", "expected"),
+    [
+        (V2, "/", "0::/", {"cpu.max": "250000 100000\n"}, 3),
+        (V2, "/", "0::/", {"cpu.max": "max 100000\n"}, None),
+        (V2, "/", "0::/a/b:c", {"a/cpu.max": "200000 100000", "a/b:c/cpu.max": "400000 100000"}, 2),
+        (V2, "/", "0::/a", {"a/cpu.max": "1000 100000", "b/cpu.max": "max 100000"}, 1),
+        (V2, "/", "0::/a", {"a/cpu.max": "nonsense", "b/cpu.max": "100000 100000"}, None),
+        (V1, "/", "3:cpuset:/b\n2:cpu,cpuacct:/a", version_1("a", 400000) | version_1("b", 100000), 4),
+        (V1, "/docker/1f", "2:cpu,cpuacct:/docker/1f", version_1(".", 150000), 2),
+        (V1, "/", "2:cpu,cpuacct:/", version_1(".", -1), None),
+        ("cgroup cgroup rw,cpuset", "/", "2:cpu:/", version_1(".", 100000), None),
+    ],
+)
+def test_container_quotas(tmp_path, system, root, membership, files, expected):
+    mount = tmp_path / "control groups"
+    for name, text in files.items():
+        (mount / name).parent.mkdir(parents=True, exist_ok=True)
+        (mount / name).write_text(text)
+    escaped = mount.as_posix().replace(" ", r"\040")
+    (tmp_path / "mountinfo").write_text(
+        f"1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {root} {escaped} rw - {system}\n"
+    )
+    (tmp_path / "cgroup").write_text(membership + "\n")
+    assert processors.quota(str(tmp_path)) == expected
+
+
+def test_the_default_follows_the_quota_and_the_setting_overrides_it(tmp_path, monkeypatch):
+    assert processors.quota(str(tmp_path)) is None
+    monkeypatch.setattr(processors, "quota", lambda: 1)
+    monkeypatch.delenv("XPGRAD_NUM_THREADS", raising=False)
+    assert thread_count() == 1
+    monkeypatch.setenv("XPGRAD_NUM_THREADS", " 3 ")
+    assert thread_count() == 3
