@@ -9,7 +9,7 @@ from xpgrad.backends import opencl_loader
 from xpgrad.backends.base import Backend
 from xpgrad.backends.registry import available_backends, register_backend
 from xpgrad.backends.selection import get_backend, set_backend, synchronize, use_backend
-from xpgrad.core import random, xp
+from xpgrad.core import eager_kernels, random, xp
 from xpgrad.core.custom import custom_jvp, custom_vjp, stop_gradient
 from xpgrad.core.random import seed
 from xpgrad.core.transfer import backend_of, to
@@ -94,6 +94,13 @@ sys.modules.update(
     {"xpgrad.xp": xp, "xpgrad.xp.fft": xp.fft, "xpgrad.xp.linalg": xp.linalg, "xpgrad.random": random}
 )
 opencl_loader.register_from_prefix()
+
+
+def _build_kernel(*args: Any) -> Any:
+    return importlib.import_module("xpgrad.compiler.eager").build_kernel(*args)
+
+
+eager_kernels.build_kernel = _build_kernel
 
 
 # These load when first named, so a program pays only for those that it uses.

@@ -1,7 +1,7 @@
 """The engine protocol, the engines, and the derivative operators built on them."""
 
 # Importing the two rule modules gives `core`'s control-flow primitives their derivatives.
-from xpgrad.ad import custom_rules, scan_rules
+from xpgrad.ad import composite_rules, custom_rules, scan_rules
 from xpgrad.ad.engine import register_engine
 from xpgrad.ad.engines import ForwardEngine, TapeEngine
 from xpgrad.ad.finite_diff import FiniteDiffEngine
@@ -10,4 +10,4 @@ register_engine(TapeEngine())
 register_engine(ForwardEngine())
 register_engine(FiniteDiffEngine())
 
-__all__ = ["custom_rules", "scan_rules"]
+__all__ = ["composite_rules", "custom_rules", "scan_rules"]

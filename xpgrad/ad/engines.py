@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.ad import forward, tape
 from xpgrad.ad.engine import Arrays, FlatFunction
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.backends.numpy_loops import keep_freed_memory
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast, unbox
 from xpgrad.core.primitive import VALUE
-from xpgrad.core.values import Value, dtype_of, join, placement, spec_of
+from xpgrad.core.scratch import is_staging
+from xpgrad.core.values import Trace, Value, dtype_of, join, placement
 from xpgrad.errors import ShapeError
 
 
@@ -33,6 +37,9 @@ def matching(given: Any, like: Value, what: str) -> Value:
     """`given` as a tangent or cotangent of `like`, with its dtype and backend. None is zero."""
     if given is None:
         return ops.zeros_like(like)
+    value = given._value if type(given) is Handle and Trace.direct else None
+    if type(value) is type(like) is np.ndarray and value.shape == like.shape and value.dtype is like.dtype:
+        return value
     value = cast(given, dtype_of(like))
     if tuple(value.shape) != tuple(like.shape):
         raise ShapeError(
@@ -54,7 +61,9 @@ class TapeEngine:
 
     def vjp(self, f: FlatFunction, primals: Arrays) -> tuple[Arrays, Callable[..., Arrays]]:
         values = values_of(primals)
-        specs = [(*spec_of(value), placement(value)) for value in values]
+        specs = [(tuple(value.shape), dtype_of(value), placement(value)) for value in values]
+        if not is_staging():
+            keep_freed_memory()
         outputs, pullback = tape.record(on_values(f), values, [VALUE] * len(values))
 
         def conjugated(cotangents: Arrays, *, consume: bool = False) -> Arrays:

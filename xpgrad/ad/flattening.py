@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.ad.engine import Arrays, Engine, cannot_nest, nests
 from xpgrad.ad.engines import handles, values_of
 from xpgrad.backends.base import Backend
@@ -84,7 +86,10 @@ class FlatCall:
         self._overwrote: set[int] = set()
 
     def _primal(self, number: int) -> Value:
-        source = python_scalar(self.parameters.slots[number].source)
+        source = self.parameters.slots[number].source
+        if type(source) is np.ndarray and source.dtype.kind in "fc":
+            return argument_value(source)
+        source = python_scalar(source)
         refuse_foreign_array(source)
         value = argument_value(source) if _is_numeric(source) else None
         if value is None or not is_inexact(value):
@@ -113,7 +118,8 @@ class FlatCall:
     def __call__(self, *arrays: Any, boxing: Callable[..., Arguments] = Arguments) -> Arrays:
         values, check = values_of(arrays), self.check
         if check is not None and any(
-            dtype_of(x).kind != dtype_of(y).kind for x, y in zip(values, self.primals)
+            x.dtype is not y.dtype and dtype_of(x).kind != dtype_of(y).kind
+            for x, y in zip(values, self.primals)
         ):
             # An engine that takes complex steps makes a real loss complex, so that is checked at the point.
             self.ensure_evaluated()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from xpgrad.ad.cotangents import Pieces, Place
+from xpgrad.backends.base import DType
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
+from xpgrad.core.eager_kernels import Composite
 from xpgrad.core.lines import Charging, recorded_line
 from xpgrad.core.masks import Masked
 from xpgrad.core.primitive import NOTHING, VALUE, VALUE_AND_MASK, Primitive, run_rule
@@ -20,13 +23,12 @@ from xpgrad.core.values import (
     HOST_SCALARS,
     ON_HOST,
     Params,
-    Spec,
+    Shape,
     Trace,
     Tracer,
     Value,
     check_alive,
     dtype_of,
-    is_inexact,
 )
 
 _new = object.__new__
@@ -47,15 +49,18 @@ class Taped(Tracer):
 
 class Tape(Trace):
     """An elementwise op adds one entry per operand: (slot, parent, partial, kept values, fit), where
-    `fit` is the operand's `Spec`, or None if that is the result's and all are NumPy's.
+    `fit` is the operand's shape and dtype, or None if that is the result's and all are NumPy's.
     Any other op adds one entry: (slots, parents, what it keeps, None, the method that walks back over it).
     """
 
     __slots__ = ("entries", "maskless", "next_slot")
     label = "a derivative"
     differentiates = True
+    takes_composites = True
     # Named here so that an observer can stand in for it.
     add_arrays = np.add
+    # Set by `composite_rules`, which is written with tapes.
+    pull_composite: Callable[..., list[Any]]
 
     def __init__(self) -> None:
         super().__init__()
@@ -100,9 +105,11 @@ class Tape(Trace):
             model, a, b, for_x = y, x, y.primal, None
             simple = type(a) in HOST_SCALARS and type(b) in ON_HOST
         if not simple or (for_x is None and for_y is None):
+            if type(a) is type(b) is np.ndarray:
+                return self._elementwise(primitive, (x, y), on_numpy=True)
             return self.process(primitive, (x, y), {})
         result = _new(Taped)
-        result.primal = out = primitive.on_numpy(a, b)
+        result.primal = out = primitive(a, b) if len(model.shape) == 2 else primitive.on_numpy(a, b)
         result.trace, result.shape, result.dtype = self, model.shape, model.dtype
         result.slot = slot = self.next_slot()
         values = a, b, out
@@ -132,38 +139,76 @@ class Tape(Trace):
         self.entries.append((result.slot, (x_slot, part_slot), place, None, Tape._unwrite))
         return result
 
+    def _reshape(self, x: Taped, shape: Shape) -> Value:
+        result = Taped(self, ops.reshape(x.primal, shape=shape), x.dtype)
+        if x.slot in self.maskless:
+            self.maskless.add(result.slot)
+        self.entries.append((result.slot, x.slot, x.shape, None, Tape._unreshape))
+        return result
+
+    def _elementwise(self, primitive: Elementwise, args: Sequence[Value], *, on_numpy: bool = False) -> Value:
+        primals, parents, _ = self._split(args)
+        result = out = primitive(*primals)
+        values = *primals, out
+        for x, parent, partial in zip(args, parents, primitive.partials):
+            if parent is not None and partial is not None:
+                result = Taped(self, out, dtype_of(out)) if result is out else result
+                fit = None if on_numpy and x.shape == result.shape else (x.shape, x.dtype)
+                self.entries.append((result.slot, parent, partial, partial.keeps(values), fit))
+        return result
+
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if primitive is ops.reshape:
+            return self._reshape(args[0], params["shape"])
+        if isinstance(primitive, Elementwise):
+            return self._elementwise(primitive, args)
         if type(primitive) is ops.Reader:
             return run_rule(self, self._read, primitive, args, params)
         if type(primitive) is ops.Update:
             return self._write(primitive, args, params)
-        mine = [arg if self.owns(arg) else None for arg in args]
-        primals = [arg if taped is None else taped.primal for arg, taped in zip(args, mine)]
+        primals, parents, needs = self._split(args)
         if not primitive.differentiable:
             return primitive(*primals, **params)
-        if isinstance(primitive, Elementwise):
-            out = primitive(*primals)
-            edges = [
-                (t, partial) for t, partial in zip(mine, primitive.partials) if t is not None and partial
-            ]
-            if not edges:
-                return out
-            result, values = Taped(self, out, dtype_of(out)), (*primals, out)
-            for t, partial in edges:
-                self.entries.append(
-                    (result.slot, t.slot, partial, partial.keeps(values), Spec(t.shape, t.dtype))
-                )
-            return result
-        needs = [NOTHING if t is None else VALUE if t.slot in self.maskless else VALUE_AND_MASK for t in mine]
         out, pullback = run_rule(self, primitive.vjp, self, primals, needs, params)
-        outs = out if primitive.multiple else [out]
-        results = [Taped(self, value, dtype_of(value)) if is_inexact(value) else value for value in outs]
-        slots = [value.slot if self.owns(value) else None for value in results]
-        if not primitive.passes_masks or (isinstance(primitive, Linear) and VALUE_AND_MASK not in needs):
-            self.maskless.update(slot for slot in slots if slot is not None)
-        parents = [None if t is None else t.slot for t in mine]
+        maskless = not primitive.passes_masks or (
+            isinstance(primitive, Linear) and VALUE_AND_MASK not in needs
+        )
+        results, slots = self._results(out if primitive.multiple else [out], maskless=maskless)
         self.entries.append((slots if primitive.multiple else slots[0], parents, pullback, None, Tape._pull))
         return results if primitive.multiple else results[0]
+
+    def _split(self, args: Sequence[Value]) -> tuple[list[Value], list[Any], list[int]]:
+        """Each operand's primal, its slot or None, and what is wanted for it."""
+        parents: list[Any] = [None] * len(args)
+        primals, needs = list(args), [NOTHING] * len(args)
+        for number, arg in enumerate(args):
+            if type(arg) is Taped and arg.trace is self:
+                primals[number], parents[number] = arg.primal, arg.slot
+                needs[number] = VALUE if arg.slot in self.maskless else VALUE_AND_MASK
+        return primals, parents, needs
+
+    def _results(self, outs: Sequence[Value], *, maskless: bool) -> tuple[list[Value], list[int | None]]:
+        results, slots = [], []
+        for out in outs:
+            slot = None
+            if (dtype := dtype_of(out)).kind in "fc":
+                out = Taped(self, out, dtype)
+                slot = out.slot
+                if maskless:
+                    self.maskless.add(slot)
+            results.append(out)
+            slots.append(slot)
+        return results, slots
+
+    def composite(self, composite: Composite, args: Sequence[Value]) -> list[Value] | None:
+        primals, parents, needs = self._split(args)
+        outs = composite.compiled(primals)
+        if outs is None:
+            return None
+        results, slots = self._results(outs, maskless=False)
+        pullback = functools.partial(Tape.pull_composite, composite, primals, tuple(needs))
+        self.entries.append((slots, parents, pullback, None, Tape._pull))
+        return results
 
     def backward(
         self, seeds: Sequence[tuple[int, Any]], wanted: Sequence[int], *, consume: bool
@@ -196,7 +241,7 @@ class Tape(Trace):
                     term = (
                         masks.through(partial.rule, t, kept) if type(t) is Masked else partial.rule(t, *kept)
                     )
-                    term = term if fit is None else self._fitted(term, fit, parent)
+                    term = term if fit is None else self._fitted(term, parent, *fit)
                 earlier = totals[parent]
                 if earlier is None:
                     totals[parent] = term
@@ -206,11 +251,13 @@ class Tape(Trace):
                     totals[parent] = masks.plus(_finished(earlier), term)
             return [_finished(totals[slot]) for slot in wanted]
 
-    def _fitted(self, term: Any, fit: Spec, parent: int) -> Any:
-        term = masks.project(term, fit.dtype)
-        if (term.value if type(term) is Masked else term).shape == fit.shape:
+    def _fitted(self, term: Any, parent: int, shape: Shape, dtype: DType) -> Any:
+        if type(term) is not Masked:
+            return ops.sum_to(term if term.dtype is dtype else ops.convert(term, dtype), shape)
+        term = masks.project(term, dtype)
+        if term.value.shape == shape:
             return term
-        return masks.unbroadcast(term, fit.shape, keep_mask=parent not in self.maskless)
+        return masks.unbroadcast(term, shape, keep_mask=parent not in self.maskless)
 
     def _pull(
         self, totals: list[Any], slots: Any, parents: Sequence[Any], pullback: Callable[..., Any]
@@ -223,7 +270,16 @@ class Tape(Trace):
             return
         for parent, term in zip(parents, pullback(t)):
             if parent is not None and term is not None:
-                totals[parent] = masks.plus(_finished(totals[parent]), term)
+                _add_to(totals, parent, term)
+
+    def _unreshape(self, totals: list[Any], slot: int, parent: int, shape: Shape) -> None:
+        if type(t := _taken(totals, slot)) is Masked:
+            term = ops.reshaped(masks.dense(t), shape)
+            if parent not in self.maskless:
+                term = Masked(term, ops.reshaped(masks.live_mask(t, t.value), shape), True)
+            _add_to(totals, parent, term)
+        elif t is not None:
+            _add_to(totals, parent, ops.reshape(t, shape=shape))
 
     def _unread(self, totals: list[Any], slot: int, array: int, place: Place) -> None:
         if (t := _taken(totals, slot)) is not None:
@@ -239,7 +295,7 @@ class Tape(Trace):
         if type(pieces) is not Pieces:
             pieces = Pieces(pieces, place, keep_mask=slot not in self.maskless)
         if part is not None:
-            totals[part] = masks.plus(_finished(totals[part]), pieces.part(place))
+            _add_to(totals, part, pieces.part(place))
         if array is not None:
             if place.update.replaces:
                 pieces.discard(place, keep_mask=array not in self.maskless)
@@ -249,7 +305,11 @@ class Tape(Trace):
 
 def _taken(totals: list[Any], slot: int) -> Any:
     total, totals[slot] = totals[slot], None
-    return _finished(total)
+    return total.finished() if type(total) is Pieces else total
+
+
+def _add_to(totals: list[Any], slot: int, term: Any) -> None:
+    totals[slot] = term if totals[slot] is None else masks.plus(_finished(totals[slot]), term)
 
 
 def _finished(total: Any) -> Any:

@@ -65,6 +65,7 @@ class _LinearTape(tape.Tape):
 
     __slots__ = ("refusal",)
     unary, binary = Trace.unary, Trace.binary
+    takes_composites = False
 
     def __init__(self, refusal: Callable[[str], Exception]) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import numpy_loops
 from xpgrad.backends.base import Array, Backend, DType
 
 # Past this much work, `shares_memory` gives up and the arrays are taken to overlap.
@@ -40,6 +41,9 @@ class NumPyBackend(Backend):
         view = np.asarray(array).view()
         view.flags.writeable = False
         return view
+
+    def where(self, condition: Array, x: Array, y: Array) -> Array:
+        return numpy_loops.where(condition, x, y)
 
     def may_overlap(self, a: Array, b: Array) -> bool:
         try:

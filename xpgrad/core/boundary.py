@@ -63,7 +63,9 @@ class Arguments:
 
         With `alone`, it overlaps nothing.
         """
-        if type(source) is Handle and not aliasing.is_scalar(source):
+        if type(source) is np.ndarray and source.flags.c_contiguous:
+            contiguous = True
+        elif type(source) is Handle and not aliasing.is_scalar(source):
             link = source._link
             contiguous = (
                 link.contiguous
@@ -117,12 +119,12 @@ class Results:
     def own(self, value: Value) -> Value:
         if current_frame() is not None:
             return check_alive(value)
-        if type(check_alive(value)) is np.ndarray:
+        if type(value) is np.ndarray:
             if value.base is None and value.flags.writeable and id(value) not in self._held:
                 self._held[id(value)] = value
                 return value
             return NUMPY.copy(value)
-        return (placement(value) or NUMPY).copy(value)
+        return (placement(check_alive(value)) or NUMPY).copy(value)
 
     def give(self, value: Value) -> Any:
         value = self.own(value)

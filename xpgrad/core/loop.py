@@ -14,7 +14,7 @@ from xpgrad.core.graph import Graph, Var
 from xpgrad.core.primitive import HigherOrder
 from xpgrad.core.scratch import is_staging
 from xpgrad.core.staging import StagingFrame, lifted, var_like
-from xpgrad.core.values import Params, Spec, Tracer, Value, spec_of
+from xpgrad.core.values import ON_HOST, Params, Spec, Tracer, Value, spec_of
 
 
 class Loop(NamedTuple):
@@ -52,6 +52,11 @@ def _run(*operands: Value, **params: Any) -> list[Value]:
                 break
             carry = loop.body.run([*invariants, *carry], plain=True)
         return carry
+    if ON_HOST.issuperset(map(type, operands)):
+        from xpgrad.core.long_loops import run_compiled
+
+        if (results := run_compiled(loop, operands)) is not None:
+            return results
     stacks = []
     for var in map(var_like, loop.body.outputs[loop.carried :]):
         backend = var.backend or NUMPY

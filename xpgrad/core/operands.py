@@ -132,6 +132,10 @@ def _in_branch(value: Value) -> Value:
 
 def unbox(x: Any) -> Value:
     """The value of a handle, cell, array, scalar or nested list."""
+    if type(x) is Handle and (value := x._value) is not None and Trace.direct:
+        if isinstance(value, Tracer) and not value.trace.alive:
+            raise value.trace.leak()
+        return value
     if isinstance(x, ArrayLike):
         return check_alive(x._read()) if Trace.direct else _in_branch(check_alive(x._read()))
     if type(x) in HOST_SCALARS:
@@ -194,7 +198,7 @@ def place_number(scalar: Value, backend: Backend) -> Value:
 def together(values: Sequence[Value], what: str, fallback: Backend | None = None) -> list[Value]:
     """`values` on their one backend, host scalars included."""
     backend = join(map(placement, values), what) or fallback
-    return [ops.spread(value, value.shape, backend) for value in values]
+    return [value if value.shape else ops.spread(value, (), backend) for value in values]
 
 
 def cast(x: Any, dtype: DType) -> Value:
@@ -218,8 +222,23 @@ def cast(x: Any, dtype: DType) -> Value:
     return ops.convert(value, dtype)
 
 
+def _floats_alike(operands: Sequence[Any]) -> tuple[list[Value], DType] | None:
+    """`promote` for handles of one float dtype and Python's real numbers, which is what it mostly gets."""
+    dtype = None
+    for x in operands:
+        if type(x) is Handle and x._value is not None and (dtype is None or dtype is x._value.dtype):
+            dtype = x._value.dtype
+        elif type(x) is not float and type(x) is not int:
+            return None
+    if not isinstance(dtype, np.dtype) or dtype.kind != "f":
+        return None
+    return [unbox(x) if type(x) is Handle else host_scalar(x, dtype) for x in operands], dtype
+
+
 def promote(*operands: Any, inexact: bool = False) -> tuple[list[Value], DType]:
     """Values of one dtype, by NumPy's rules. With `inexact`, integers become the default float."""
+    if (alike := _floats_alike(operands)) is not None:
+        return alike
     values, kinds = [], []
     for operand in map(python_scalar, operands):
         if type(operand) in PYTHON_SCALARS:
@@ -276,6 +295,8 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def as_ints(numbers: Any, what: str) -> tuple[int, ...]:
+    if type(numbers) is int:
+        return (numbers,)
     many = isinstance(numbers, (tuple, list, range)) or len(getattr(numbers, "shape", ())) == 1
     items = list(numbers) if many else [numbers]
     if not all(hasattr(item, "__index__") for item in items):

@@ -78,8 +78,7 @@ class Primitive:
         return self.name
 
     def __call__(self, *args: Value, **params: Any) -> Any:
-        trace = newest_trace(args)
-        if trace is None:
+        if ON_HOST.issuperset(map(type, args)) or (trace := newest_trace(args)) is None:
             return self.evaluate(args, params)
         if not trace.alive:
             raise trace.leak()

@@ -16,6 +16,7 @@ import numpy as np
 from xpgrad.backends.base import Backend, DType
 from xpgrad.core import primitives as ops
 from xpgrad.core.cells import HostCell, Stateful
+from xpgrad.core.eager_kernels import SMALLEST, Composite
 from xpgrad.core.frames import ambient_backend
 from xpgrad.core.operands import as_dtype, as_shape, box_new, cast
 from xpgrad.core.rules import broadcast_shapes
@@ -105,6 +106,10 @@ class Generator(Stateful):
         self.counter._write(ops.add(start, count))
         counters = ops.convert(ops.reshaped(ops.arange(count, backend or ambient_backend()), shape), _BLOCK)
         key, counters = self.key._read(), ops.add(counters, start)
+        if count >= SMALLEST and (
+            blocks := Composite(threefry, rows=len(shape)).repaid(count * 50, key, counters)
+        ):
+            return blocks[0]
         if type(counters) is np.ndarray and count > _IN_CACHE and not isinstance(key, Tracer):
             pieces = np.array_split(counters.reshape(-1), -(-count // _IN_CACHE))
             return np.concatenate([threefry(key, piece) for piece in pieces]).reshape(shape)

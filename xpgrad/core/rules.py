@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpgrad.backends import numpy_loops
 from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_loops import LARGE
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
 from xpgrad.core.primitive import VALUE_AND_MASK, Primitive, Pullback
@@ -32,6 +34,8 @@ from xpgrad.core.values import (
 from xpgrad.errors import ShapeError
 
 Rule: TypeAlias = Callable[..., Any]
+
+_ARITHMETIC = {"add", "subtract", "multiply", "divide"}
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
@@ -169,6 +173,8 @@ class Binary(Elementwise):
     def __call__(self, x: Value, y: Value) -> Value:
         if type(x) in ON_HOST and type(y) in ON_HOST:
             try:
+                if type(x) is type(y) is np.ndarray and x.size + y.size > LARGE and self.name in _ARITHMETIC:
+                    return numpy_loops.arithmetic(self.on_numpy, x, y)
                 return self.on_numpy(x, y)
             except ValueError:
                 self._shape(x, y)

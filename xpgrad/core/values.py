@@ -24,6 +24,7 @@ from xpgrad.errors import (
 )
 
 if TYPE_CHECKING:
+    from xpgrad.core.eager_kernels import Composite
     from xpgrad.core.primitive import Primitive
     from xpgrad.core.rules import Elementwise
 
@@ -82,6 +83,7 @@ class Trace:
     # What to do instead of converting one of its values to a plain one.
     remedy = ""
     differentiates = False
+    takes_composites = False
     # Whether it is `jit`'s: its graph is final, and its values are known.
     outermost = False
     # False while any thread records a branch. Then every operand must go through `unbox`.
@@ -99,6 +101,10 @@ class Trace:
 
     def binary(self, primitive: Elementwise, x: Value, y: Value) -> Value:
         return self.process(primitive, (x, y), {})
+
+    def composite(self, composite: Composite, args: Sequence[Value]) -> list[Value] | None:
+        """The results of several ops taken as one. None if there is no kernel for them."""
+        raise NotImplementedError
 
     def constant(self, tracer: Tracer) -> Value:
         """The plain value of `tracer` if that is the same whatever the inputs, else None."""
@@ -148,7 +154,7 @@ class Tracer:
 
     @property
     def backend(self) -> Backend | None:
-        return placement(self.primal) or NUMPY
+        return NUMPY if type(self.primal) in ON_HOST else placement(self.primal) or NUMPY
 
 
 _foreign_dtypes: dict[type, dict[Any, DType]] = {}
@@ -190,10 +196,10 @@ def placement(value: Value) -> Backend | None:
     kind = type(value)
     if kind is np.ndarray:
         return NUMPY
-    if kind in ON_HOST:
-        return None
     if isinstance(value, Tracer):
         return value.backend
+    if kind in ON_HOST:
+        return None
     library = registry.owner(kind)
     if library is None:
         raise ArgumentTypeError(f"Expected an array of a registered backend, got {kind.__name__}.")

@@ -21,6 +21,7 @@ from xpgrad.compiler.jit import Jitted
 from xpgrad.core import primitives as ops
 from xpgrad.core.boundary import Results
 from xpgrad.core.custom_call import custom_call
+from xpgrad.core.eager_kernels import Gate
 from xpgrad.core.graph import Node
 from xpgrad.core.loop import Loop, scan
 from xpgrad.core.primitive import HigherOrder, Primitive
@@ -125,6 +126,13 @@ class Observer:
     def on_tape_shortcut(self, method: Method, tape: Tape, primitive: Elementwise, *args: Value) -> Value:
         return tape.process(primitive, args, {})
 
+    def on_reshape(self, method: Method, primitive: Primitive, x: Value, **params: Any) -> Value:
+        return Primitive.__call__(primitive, x, **params)
+
+    def on_kernel_gate(self, method: Method, gate: Gate) -> bool:
+        """No kernel stands for several ops, so each is seen."""
+        return False
+
     def on_tape_sum(self, method: Method, a: Value, b: Value) -> Value:
         return ops.add(a, b)
 
@@ -140,6 +148,8 @@ def _hooks() -> list[tuple[type, str, str]]:
         (Unary, "__call__", "on_call"),
         (Binary, "__call__", "on_call"),
         (type(custom_call), "__call__", "on_custom_call"),
+        (Gate, "is_open", "on_kernel_gate"),
+        (ops.Reshape, "__call__", "on_reshape"),
         (Node, "run", "on_node"),
         (Staging, "process", "on_staged_op"),
         (Staging, "user_line", "on_staged_line"),

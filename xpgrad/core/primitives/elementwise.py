@@ -10,6 +10,7 @@ import numpy as np
 
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core.eager_kernels import SMALLEST, Composite
 from xpgrad.core.masks import Masked
 from xpgrad.core.rules import Binary, Elementwise, Unary, same, with_batch_axis
 from xpgrad.core.values import BOOL, HOST_SCALARS, Value, dtype_of, may_have_derivative
@@ -34,6 +35,14 @@ def _replaced(x: Value, condition: Value, number: float) -> Value:
 
 def _nonzero(x: Value) -> Value:
     return _replaced(x, equal(x, 0), 1)
+
+
+def _from_kernel(op: Unary, x: Value) -> Value:
+    """For an op that takes NumPy several passes. None unless `x` is large."""
+    results = (
+        Composite(op, rows=x.ndim).compiled([x]) if type(x) is np.ndarray and x.size >= SMALLEST else None
+    )
+    return results and results[0]
 
 
 # Conversion and selection
@@ -254,6 +263,8 @@ log10 = Unary("log10", lambda t, x: divide(divide(t, math.log(10)), x))
 
 
 def _logistic(backend: Backend, x: Value) -> Value:
+    if (found := _from_kernel(logistic, x)) is not None:
+        return found
     with np.errstate(over="ignore"):
         return 1 / (1 + backend.xp.exp(-x))
 
@@ -309,6 +320,8 @@ def _sech_squared(backend: Backend, x: Value) -> Value:
 def _sech_squared_on_numpy(x: Value) -> Value:
     if x.dtype.kind == "c":
         return _sech_squared(NUMPY, x)
+    if (found := _from_kernel(sech_squared, x)) is not None:
+        return found
     if x.size < 256 or x.dtype != np.float32:
         return np.square(np.reciprocal(np.cosh(x)))
     # NumPy has vector code for exp, but none for cosh.

@@ -14,8 +14,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from xpgrad.backends import numpy_loops
 from xpgrad.backends.base import Backend, DType
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
+from xpgrad.core.eager_kernels import SMALLEST, Composite
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Rearranging, Rule, with_batch_axis
 from xpgrad.core.values import BOOL, HOST_SCALARS, Shape, Spec, Value, dtype_of, placement
@@ -23,6 +26,9 @@ from xpgrad.errors import ConversionError
 
 Region: TypeAlias = tuple[int | range, ...]
 P = TypeVar("P", bound=Primitive)
+
+# What NumPy spends on a row that it gathers, besides copying it.
+_NANOSECONDS_A_ROW = 6
 
 
 def region_shape(at: Region) -> Shape:
@@ -89,12 +95,25 @@ class Update(Rearranging):
     """Gives its first operand with the part that `reader` reads replaced, or added to.
 
     `in_place` is the same op for a first operand that nothing else holds. `batch` takes the op first.
+    `nanoseconds` is NumPy's time for each element, where a kernel with the same bits is much quicker.
     """
 
     def __init__(
-        self, name: str, *, change: Callable[..., None], reader: Reader, replaces: bool, batch: Rule
+        self,
+        name: str,
+        *,
+        change: Callable[..., None],
+        reader: Reader,
+        replaces: bool,
+        batch: Rule,
+        nanoseconds: float = 0,
     ) -> None:
-        def in_place(backend: Backend, x: Value, *rest: Value, **params: Any) -> Value:
+        def impl(backend: Backend, x: Value, *rest: Value, owned: bool = False, **params: Any) -> Value:
+            # A kernel copies the whole array.
+            is_slow = nanoseconds and backend is NUMPY and rest[0].size >= max(SMALLEST, x.size // 4)
+            if is_slow and (results := Composite(self).repaid(rest[0].size * nanoseconds, x, *rest)):
+                return results[0]
+            x = x if owned else backend.copy(x)
             change(backend, x, *rest, **params)
             return x
 
@@ -104,7 +123,7 @@ class Update(Rearranging):
         super().__init__(
             name,
             arity=2,
-            impl=lambda backend, x, *rest, **params: in_place(backend, backend.copy(x), *rest, **params),
+            impl=impl,
             shape=lambda x, *rest, **params: Spec(x.shape, dtype_of(x)),
             batch=functools.partial(batch, self),
         )
@@ -113,7 +132,7 @@ class Update(Rearranging):
         if not replaces:
             reader.transposed = reader.copying.transposed = self
         self.original = self
-        self.in_place: Update = _variant(self, in_place)
+        self.in_place: Update = _variant(self, functools.partial(impl, owned=True))
         self.in_place.batch = batch_in_place
 
 
@@ -130,6 +149,8 @@ def _assign(backend: Backend, x: Value, new: Value, *, at: Region) -> None:
 def _increase(backend: Backend, x: Value, extra: Value, *, at: Region) -> None:
     if dtype_of(x) == BOOL:
         x[as_key(at)] |= extra
+    elif backend is NUMPY and extra.size >= numpy_loops.LARGE:
+        numpy_loops.increase(x[as_key(at)], extra)
     else:
         x[as_key(at)] += extra
 
@@ -194,6 +215,9 @@ def _take(backend: Backend, x: Value, ids: Value) -> Value:
     xp, shape = backend.xp, (*ids.shape, *x.shape[1:])
     if 0 in shape:
         return xp.empty(shape, dtype=x.dtype, device=backend.device)
+    is_slow = backend is NUMPY and ids.size >= SMALLEST
+    if is_slow and (rows := Composite(take).repaid(ids.size * _NANOSECONDS_A_ROW, x, ids)):
+        return rows[0]
     return xp.reshape(xp.take(x, xp.reshape(ids, (-1,)), axis=0), shape)
 
 
@@ -230,7 +254,7 @@ def _batch_scatter(primitive: Update, args: Sequence[Value], batched: Sequence[b
 
 
 scatter_add: Update = Update(
-    "scatter_add", change=_scatter_add, reader=take, replaces=False, batch=_batch_scatter
+    "scatter_add", change=_scatter_add, reader=take, replaces=False, batch=_batch_scatter, nanoseconds=8
 )
 
 

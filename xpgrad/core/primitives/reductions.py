@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import numpy_loops
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
@@ -51,10 +53,14 @@ def _additions_in_a_row(x: Value, axes: Shape) -> int:
 def _sum(backend: Backend, x: Value, *, axes: Shape) -> Value:
     if dtype_of(x) == BOOL:
         return backend.xp.any(x, axis=axes, keepdims=True)
-    may_drift = backend is NUMPY and x.size > _SHORT_SUM and x.dtype.type is np.float32
-    if may_drift and _additions_in_a_row(x, axes) > _SHORT_SUM:
-        return np.sum(x, axis=axes, dtype=np.float64, keepdims=True).astype(np.float32)
-    return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
+    if backend is not NUMPY:
+        return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
+    if x.size > _SHORT_SUM and (len(axes) < x.ndim or not x.flags.c_contiguous):
+        if x.size >= numpy_loops.LARGE and (totals := numpy_loops.sum_of_rows(x, axes)) is not None:
+            return totals
+        if x.dtype.type is np.float32 and _additions_in_a_row(x, axes) > _SHORT_SUM:
+            return np.add.reduce(x, axes, np.float64, keepdims=True).astype(np.float32)
+    return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
 reduce_sum: Linear = Linear(
@@ -66,12 +72,17 @@ reduce_sum: Linear = Linear(
 )
 
 
+@functools.lru_cache(maxsize=256)
+def _broadcast_axes(source: Shape, shape: Shape) -> Shape:
+    padded = (1,) * (len(shape) - len(source)) + source
+    return tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
+
+
 def sum_to(x: Value, shape: Shape) -> Value:
     """The transpose of broadcasting from `shape`."""
     if x.shape == shape:
         return x
-    padded = (1,) * (len(x.shape) - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(x.shape) if size != padded[axis])
+    axes = _broadcast_axes(shape, tuple(x.shape))
     return ops.reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
 
 

@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.frames import current_frame
 from xpgrad.core.primitive import Primitive
 from xpgrad.core.rules import Linear, with_batch_axis
-from xpgrad.core.values import ON_HOST, Params, Shape, Spec, Value, dtype_of, newest_trace, placement
+from xpgrad.core.values import ON_HOST, Params, Shape, Spec, Tracer, Value, dtype_of, newest_trace, placement
 
 
 class Creation(Primitive):
@@ -47,6 +49,10 @@ def _never_batched(args: Sequence[Value], batched: Sequence[bool], size: int, **
 def _fill(scalar: Value, *, shape: Shape, backend: Backend) -> Value:
     if type(scalar) not in ON_HOST:
         return backend.copy(backend.xp.broadcast_to(scalar, shape))
+    if backend is NUMPY:
+        array = np.empty(shape, scalar.dtype)
+        array.fill(scalar)
+        return array
     dtype = backend.native_dtype(scalar.dtype)
     return backend.xp.full(shape, scalar.item(), dtype=dtype, device=backend.device)
 
@@ -112,7 +118,18 @@ def after_batch(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in axes)
 
 
-reshape: Linear = Linear(
+class Reshape(Linear):
+    """Other ops are wrapped in so many reshapes that they take a shorter way."""
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        if type(x := args[0]) is np.ndarray:
+            return x.reshape(params["shape"])
+        if isinstance(x, Tracer) and x.trace.alive:
+            return x.trace.process(self, args, params)
+        return super().__call__(x, **params)
+
+
+reshape: Linear = Reshape(
     "reshape",
     impl=lambda backend, x, *, shape: backend.xp.reshape(x, shape),
     shape=lambda x, *, shape: Spec(shape, dtype_of(x)),
@@ -122,11 +139,21 @@ reshape: Linear = Linear(
 
 permute: Linear = Linear(
     "permute",
-    impl=lambda backend, x, *, axes: backend.xp.permute_dims(x, axes),
+    impl=lambda backend, x, *, axes: (
+        x.transpose(axes) if backend is NUMPY else backend.xp.permute_dims(x, axes)
+    ),
     shape=lambda x, *, axes: Spec(tuple(x.shape[axis] for axis in axes), dtype_of(x)),
     batch=lambda args, batched, size, *, axes: permute(args[0], axes=(0, *after_batch(axes))),
     transpose=lambda operands, *, axes: [lambda t: permuted(t, inverse_order(axes))],
 )
+
+
+def _broadcast(backend: Backend, x: Value, *, shape: Shape) -> Value:
+    if type(x) is np.ndarray and x.size == 1 and x.ndim <= len(shape):  # A tenth of the time of NumPy's own.
+        view = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+        view.setflags(write=False)
+        return view
+    return backend.xp.broadcast_to(x, shape)
 
 
 def _batch_broadcast(args: Sequence[Value], batched: Sequence[bool], size: int, *, shape: Shape) -> Value:
@@ -138,7 +165,7 @@ def _batch_broadcast(args: Sequence[Value], batched: Sequence[bool], size: int, 
 
 broadcast_to: Linear = Linear(
     "broadcast_to",
-    impl=lambda backend, x, *, shape: backend.xp.broadcast_to(x, shape),
+    impl=_broadcast,
     shape=lambda x, *, shape: Spec(shape, dtype_of(x)),
     batch=_batch_broadcast,
     transpose=lambda operands, *, shape: [lambda t: ops.sum_to(t, operands[0].shape)],

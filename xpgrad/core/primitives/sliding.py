@@ -10,17 +10,25 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
+from xpgrad.core.eager_kernels import Composite, is_available, is_worth_compiling
 from xpgrad.core.rules import Rule, Smooth
 from xpgrad.core.values import Shape, Spec, Value, dtype_of
 
 # Elements of patches in one block: what a processor's cache holds, or what keeps a device busy.
 _BLOCK_ON_HOST, _BLOCK_ON_DEVICE = 1 << 19, 1 << 24
+# Up to this many elements of patches, one gather through a table is quicker than a slice for each tap.
+_MOST_GATHERED = 1 << 13
+# NumPy multiplies about this many times as it would pass over one element. So many of those repay a kernel.
+_PRODUCTS_AN_ELEMENT, _LEAST_COMPILED = 16, 1 << 17
 
 
 class Axis(NamedTuple):
@@ -111,6 +119,56 @@ def _key(block: tuple[range, ...]) -> Slices:
     return slice(None), slice(None), *(slice(span.start, span.stop) for span in block)
 
 
+class _Table(NamedTuple):
+    """For each element of the patches, its place in the flat image, from 1. The padding is at 0."""
+
+    places: np.ndarray[Any, Any]
+    size: Shape
+    windows: Shape
+    taps: Shape
+
+    def patches(self, image: Value) -> Value:
+        flat = np.zeros(image.size + 1, image.dtype)
+        flat[1:] = image.ravel()
+        return flat.take(self.places)
+
+
+@functools.lru_cache(maxsize=128)
+def _table(axes: Axes, n: int, groups: int, channels: int) -> _Table | None:
+    """For patches by example, group, channel and tap together, and window. None if they are many."""
+    size, taps, windows = tuple(zip(*axes))[:3]
+    if not 0 < n * groups * channels * math.prod(taps + windows) <= _MOST_GATHERED or 0 in size:
+        return None
+    sweep, shape = _Sweep(NUMPY, axes, n, (groups, 1, channels), np.intp), (n, groups, channels, *size)
+    numbers = sweep.by_group(np.arange(1, math.prod(shape) + 1).reshape(shape))
+    places = sweep.patches(numbers, tuple(map(range, (n, *windows))))
+    return _Table(places.reshape(*places.shape[:2], n, -1).transpose(2, 0, 1, 3).copy(), size, windows, taps)
+
+
+def _rows(features: Value) -> Value:
+    return features.reshape(*features.shape[:3], -1)
+
+
+def _gathered_features(table: _Table, image: Value, kernel: Value) -> Value:
+    rows = kernel.reshape(*kernel.shape[:2], -1) @ table.patches(image)
+    return rows.reshape(rows.shape[:3] + table.windows)
+
+
+def _gathered_image(table: _Table, features: Value, kernel: Value) -> Value:
+    shape = (*features.shape[:2], kernel.shape[2], *table.size)
+    flat = np.zeros(math.prod(shape) + 1, kernel.dtype)
+    patches = kernel.reshape(*kernel.shape[:2], -1).mT @ _rows(features)
+    np.add.at(flat, table.places.ravel(), patches.ravel())
+    return flat[1:].reshape(shape)
+
+
+def _gathered_kernel(table: _Table, image: Value, features: Value) -> Value:
+    rows, patches = _rows(features), table.patches(image)
+    if len(rows) > 1:
+        rows, patches = (x.transpose(1, 2, 0, 3).reshape(*x.shape[1:3], -1) for x in (rows, patches))
+    return (rows @ patches.mT).reshape(*features.shape[1:3], image.shape[2], *table.taps)
+
+
 def _features_spec(image: Value, kernel: Value, *, axes: Axes) -> Spec:
     return Spec((image.shape[0], *kernel.shape[:2], *(axis.windows for axis in axes)), dtype_of(image))
 
@@ -160,9 +218,41 @@ def _merged_into(x: Value, axis: int) -> Value:
     return ops.reshaped(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
 
-def _primitive(name: str, roles: str, impl: Rule, shape: Callable[..., Spec], pull: Sequence[Rule]) -> Smooth:
+def _padded(image: Value, axes: Axes) -> tuple[Value, Axes]:
+    """A kernel would pad it in scratch memory, which stays allocated, and with code for this one shape."""
+    ends = [(axis.windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 for axis in axes]
+    sizes = tuple(max(end, axis.padding + axis.size) for end, axis in zip(ends, axes))
+    if sizes == image.shape[3:] or any(axis.padding < 0 for axis in axes):
+        return image, axes
+    padded = np.zeros(image.shape[:3] + sizes, image.dtype)
+    padded[..., *(slice(axis.padding, axis.padding + axis.size) for axis in axes)] = image
+    return padded, tuple(axis._replace(size=size, padding=0) for axis, size in zip(axes, sizes))
+
+
+def _is_large(axes: Axes, n: int, g: int, c: int, f: int) -> bool:
+    # Moving the patches costs as much as multiplying them by some more features.
+    products = n * g * c * (f + _PRODUCTS_AN_ELEMENT) * math.prod(axis.taps * axis.windows for axis in axes)
+    lengths = n, *(axis.size for axis in axes)
+    return is_worth_compiling(products // _PRODUCTS_AN_ELEMENT, _LEAST_COMPILED, lengths)
+
+
+def _primitive(
+    name: str, roles: str, swept: Rule, gathered: Rule, shape: Callable[..., Spec], pull: Sequence[Rule]
+) -> Smooth:
     """`roles` names the first three axes of each operand and of the result."""
     *operands, result = roles.split()
+    counts = operator.itemgetter(*map("".join(operands).index, "ngcf"))
+
+    def impl(backend: Backend, x: Value, y: Value, *, axes: Axes) -> Value:
+        if backend is NUMPY:
+            n, g, c, f = counts(x.shape[:3] + y.shape[:3])
+            if f and (table := _table(axes, n, g, c)) is not None:
+                return gathered(table, x, y)
+            if _is_large(axes, n, g, c, f) and is_available((x, y)):
+                first, own = _padded(x, axes) if operands[0] == "ngc" else (x, axes)
+                if results := Composite(op, (("axes", own),)).compiled([first, y]):
+                    return results[0]
+        return swept(backend, x, y, axes=axes)
 
     def batch(args: Sequence[Value], batched: Sequence[bool], size: int, *, axes: Axes) -> Value:
         # The batch joins the one axis that the result shares with just the batched operands.
@@ -184,6 +274,7 @@ conv: Smooth = _primitive(
     "conv",
     "ngc gfc ngf",
     _features,
+    _gathered_features,
     _features_spec,
     [
         lambda t, y, *, axes: conv_transpose(t, y, axes=axes),
@@ -194,6 +285,7 @@ conv_transpose: Smooth = _primitive(
     "conv_transpose",
     "ngf gfc ngc",
     _image,
+    _gathered_image,
     _image_spec,
     [lambda t, y, *, axes: conv(t, y, axes=axes), lambda t, x, *, axes: conv_kernel(t, x, axes=axes)],
 )
@@ -201,6 +293,7 @@ conv_kernel: Smooth = _primitive(
     "conv_kernel",
     "ngc ngf gfc",
     _kernel,
+    _gathered_kernel,
     _kernel_spec,
     [lambda t, y, *, axes: conv_transpose(y, t, axes=axes), lambda t, x, *, axes: conv(x, t, axes=axes)],
 )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
+from xpgrad.core.eager_kernels import SMALLEST, is_worth_compiling
 from xpgrad.core.frames import current_frame
 from xpgrad.core.operands import array_value, as_axis, box, is_plain_array, unbox
 from xpgrad.core.values import dtype_of
 from xpgrad.core.xp.elementwise import logistic
 from xpgrad.errors import ArgumentValueError, ShapeError
-from xpgrad.nn.functional.arguments import delivered, floats, one_of, result_as
+from xpgrad.nn.functional.arguments import delivered, floats, fused, one_of, result_as
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
 
@@ -26,6 +28,11 @@ def _selected(result: Any, input: Any, inplace: bool) -> Any:
     """For a function that only picks elements and constants. A float input keeps its dtype."""
     dtype = dtype_of(array_value(input))
     return delivered(result_as(result, dtype) if dtype.kind == "f" else result, input, inplace)
+
+
+def _by_element(function: Callable[..., Any], input: Any, *numbers: Any) -> Any:
+    (x,), dtype = floats(input)
+    return result_as(fused(function, x, *numbers, when=x.size >= SMALLEST, rows=x.ndim), dtype)
 
 
 def relu(input: Any, inplace: bool = False) -> Any:
@@ -68,28 +75,27 @@ def prelu(input: Any, weight: Any) -> Any:
     return result_as(leaky_relu(x, xp.reshape(slope, (count, *(1,) * (x.ndim - 2)) * (count > 1))), dtype)
 
 
-def _exponential(input: Any, height: float, width: float, scale: float, inplace: bool) -> Any:
-    (x,), dtype = floats(input)
+def _elu(x: Any, height: Any, width: Any, scale: Any = None) -> Any:
     positive = x > 0
     bent = xp.where(positive, x, xp.expm1(xp.where(positive, 0, x) / width) * height)
-    return delivered(result_as(bent if scale == 1 else bent * scale, dtype), input, inplace)
+    return bent if scale is None else bent * scale
 
 
 def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
     """`x` above 0, else `alpha * (exp(x) - 1)`."""
-    return _exponential(input, alpha, 1, 1, inplace)
+    return delivered(_by_element(_elu, input, alpha, 1), input, inplace)
 
 
 def celu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
     """`x` above 0, else `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise ArgumentValueError("celu divides by alpha, which must not be 0.")
-    return _exponential(input, alpha, alpha, 1, inplace)
+    return delivered(_by_element(_elu, input, alpha, alpha), input, inplace)
 
 
 def selu(input: Any, inplace: bool = False) -> Any:
     """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
-    return _exponential(input, _SELU_ALPHA, 1, _SELU_SCALE, inplace)
+    return delivered(_by_element(_elu, input, _SELU_ALPHA, 1, _SELU_SCALE), input, inplace)
 
 
 def tanh(input: Any) -> Any:
@@ -103,51 +109,75 @@ def sigmoid(input: Any) -> Any:
     return result_as(logistic(x), dtype)
 
 
+def _logsigmoid(x: Any) -> Any:
+    return -xp.logaddexp(-x, 0)
+
+
 def logsigmoid(input: Any) -> Any:
     """`log(sigmoid(x))`, without overflow."""
-    (x,), dtype = floats(input)
-    return result_as(-xp.logaddexp(-x, 0), dtype)
+    return _by_element(_logsigmoid, input)
+
+
+def _gelu(x: Any) -> Any:
+    return x * xp.special.ndtr(x)
+
+
+def _gelu_by_tanh(x: Any) -> Any:
+    # (1 + tanh(u)) / 2 is logistic(2 u), which does not cancel for negative u.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * logistic(x * (xp.square(x) * (0.044715 * scale) + scale))
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution function, or times its "tanh" approximation."""
-    (x,), dtype = floats(input)
-    if one_of(approximate, "approximate", "none", "tanh") == "none":
-        return result_as(x * xp.special.ndtr(x), dtype)
-    # (1 + tanh(u)) / 2 is logistic(2 u), which does not cancel for negative u.
-    scale = 2 * math.sqrt(2 / math.pi)
-    return result_as(x * logistic(x * (xp.square(x) * (0.044715 * scale) + scale)), dtype)
+    is_exact = one_of(approximate, "approximate", "none", "tanh") == "none"
+    return _by_element(_gelu if is_exact else _gelu_by_tanh, input)
+
+
+def _silu(x: Any) -> Any:
+    return x * logistic(x)
 
 
 def silu(input: Any, inplace: bool = False) -> Any:
     """`x * sigmoid(x)`."""
-    (x,), dtype = floats(input)
-    return delivered(result_as(x * logistic(x), dtype), input, inplace)
+    return delivered(_by_element(_silu, input), input, inplace)
+
+
+def _softplus(x: Any, beta: Any, threshold: Any) -> Any:
+    scaled = x * beta
+    return xp.where(scaled > threshold, x, xp.logaddexp(scaled, 0) / beta)
 
 
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """`log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is above the threshold."""
-    (x,), dtype = floats(input)
-    scaled = x * beta
-    return result_as(xp.where(scaled > threshold, x, xp.logaddexp(scaled, 0) / beta), dtype)
+    return _by_element(_softplus, input, beta, threshold)
+
+
+def _mish(x: Any) -> Any:
+    return x * xp.tanh(xp.logaddexp(x, 0))
 
 
 def mish(input: Any, inplace: bool = False) -> Any:
     """`x * tanh(softplus(x))`."""
-    (x,), dtype = floats(input)
-    return delivered(result_as(x * xp.tanh(xp.logaddexp(x, 0)), dtype), input, inplace)
+    return delivered(_by_element(_mish, input), input, inplace)
+
+
+def _hardsigmoid(x: Any) -> Any:
+    return (hardtanh(x, -3, 3) + 3) / 6
 
 
 def hardsigmoid(input: Any, inplace: bool = False) -> Any:
     """`x / 6 + 1 / 2`, clipped to lie between 0 and 1."""
-    (x,), dtype = floats(input)
-    return delivered(result_as((hardtanh(x, -3, 3) + 3) / 6, dtype), input, inplace)
+    return delivered(_by_element(_hardsigmoid, input), input, inplace)
+
+
+def _hardswish(x: Any) -> Any:
+    return x * _hardsigmoid(x)
 
 
 def hardswish(input: Any, inplace: bool = False) -> Any:
     """`x * hardsigmoid(x)`."""
-    (x,), dtype = floats(input)
-    return delivered(result_as(x * hardsigmoid(x), dtype), input, inplace)
+    return delivered(_by_element(_hardswish, input), input, inplace)
 
 
 def softsign(input: Any) -> Any:
@@ -187,20 +217,29 @@ def glu(input: Any, dim: int = -1) -> Any:
     return first * sigmoid(second)
 
 
-def _shifted(input: Any, dim: int | None, dtype: Any) -> tuple[Any, int | None, Any]:
-    """`input` less its largest element, the axis, and the result's dtype."""
+def _along_axis(function: Callable[..., Any], input: Any, dim: int | None, dtype: Any) -> Any:
     (x,), dtype = floats(input if dtype is None else xp.astype(input, dtype))
     if dim is None and x.ndim > 2:
         raise ArgumentValueError("Pass dim: with more than two axes, libraries differ in which they assume.")
-    axis = as_axis(-1 if dim is None else dim, max(x.ndim, 1)) if x.ndim else None
-    return (x if 0 in x.shape else x - xp.max(held(x), axis=axis, keepdims=True)), axis, dtype
+    if not x.ndim:
+        return result_as(function(x, axis=None), dtype)
+    axis = as_axis(-1 if dim is None else dim, x.ndim)
+    is_large = is_worth_compiling(x.size, 2 * SMALLEST, x.shape[axis:])
+    return result_as(fused(function, x, when=is_large, rows=axis, axis=axis - x.ndim), dtype)
+
+
+def _shifted(x: Any, axis: int | None) -> Any:
+    return x if 0 in x.shape else x - xp.max(held(x), axis=axis, keepdims=True)
+
+
+def _softmax(x: Any, *, axis: int | None) -> Any:
+    weights = xp.exp(_shifted(x, axis))
+    return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
 def softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `dim`, which may be left out for a vector or the rows of a matrix."""
-    shifted, axis, dtype = _shifted(input, dim, dtype)
-    weights = xp.exp(shifted)
-    return result_as(weights / xp.sum(weights, axis=axis, keepdims=True), dtype)
+    return _along_axis(_softmax, input, dim, dtype)
 
 
 def softmin(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
@@ -208,9 +247,11 @@ def softmin(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
     return softmax(xp.multiply(input, -1.0), dim, dtype=dtype)
 
 
+def _log_softmax(x: Any, *, axis: int | None) -> Any:
+    shifted = _shifted(x, axis)
+    return shifted if 0 in x.shape else shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+
+
 def log_softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
     """`log(softmax(x))`, without overflow."""
-    shifted, axis, dtype = _shifted(input, dim, dtype)
-    if 0 not in shifted.shape:
-        shifted = shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
-    return result_as(shifted, dtype)
+    return _along_axis(_log_softmax, input, dim, dtype)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from xpgrad.backends.base import DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
+from xpgrad.core.eager_kernels import Composite
 from xpgrad.core.frames import current_frame
 from xpgrad.core.handle import Handle
-from xpgrad.core.operands import array_value, as_ints, box, is_plain_array, promote, together
+from xpgrad.core.operands import array_value, as_ints, box, is_plain_array, promote, together, unbox
 from xpgrad.core.values import Shape, Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 
@@ -24,8 +27,9 @@ def float_values(*operands: Any) -> tuple[list[Value], DType]:
     float16 is widened, since sums and exponentials overflow it.
     """
     values, dtype = promote(*[x for x in operands if x is not None], inexact=True)
-    working = _SINGLE if dtype == _HALF else dtype
-    given = iter(together([ops.convert(value, working) for value in values], "This operation"))
+    given = iter(
+        together([ops.convert(x, _SINGLE) for x in values] if dtype == _HALF else values, "This operation")
+    )
     return [None if x is None else next(given) for x in operands], dtype
 
 
@@ -35,6 +39,36 @@ def floats(*operands: Any) -> tuple[list[Any], DType]:
     if dtype.kind == "c":
         raise ArgumentTypeError(f"This function takes real numbers, not {dtype}.")
     return [None if value is None else box(value) for value in values], dtype
+
+
+@functools.cache
+def _on_values(function: Callable[..., Any]) -> Callable[..., list[Value]]:
+    def unboxed(*values: Value, **options: Any) -> list[Value]:
+        results = function(*[None if value is None else box(value) for value in values], **options)
+        return list(map(unbox, results if type(results) is tuple else [results]))
+
+    return unboxed
+
+
+def fused(
+    function: Callable[..., Any], x: Any, *others: Any, when: bool, rows: int | None = None, **options: Any
+) -> Any:
+    """`function(x, *others, **options)`, as one kernel where that can be. `x` comes from `floats`.
+
+    So do the others, unless they are None or numbers. `rows` is as in `Composite`.
+    """
+    if when and all(map(functools.partial(_is_fusable, x, rows), others)):
+        number = dtype_of(value := unbox(x)).type
+        rest = [o if o is None else number(o) if type(o) in (int, float) else unbox(o) for o in others]
+        if results := Composite(_on_values(function), tuple(options.items()), rows)(value, *rest):
+            return tuple(map(box, results)) if len(results) > 1 else box(results[0])
+    return function(x, *others, **options)
+
+
+def _is_fusable(x: Any, rows: int | None, other: Any) -> bool:
+    if other is None or type(other) in (int, float):
+        return True
+    return rows is None and type(other) is type(x) and other.dtype == x.dtype
 
 
 def result_as(x: Any, dtype: DType) -> Any:

@@ -7,20 +7,25 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
+from xpgrad.core.eager_kernels import Composite, is_available, rounded_up
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import array_value, box, unbox
 from xpgrad.core.rules import broadcast_shapes
 from xpgrad.core.scan import scan
 from xpgrad.core.values import BOOL, Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, ShapeError
-from xpgrad.nn.functional.arguments import float_values, probability
+from xpgrad.nn.functional.arguments import float_values, probability, take_along
 from xpgrad.nn.functional.dropouts import dropout
+from xpgrad.nn.functional.padding import filled_around
 
 # The most scores that exist at once: what a processor's cache holds, or what keeps a device busy.
 _BLOCK_ON_HOST, _BLOCK_ON_DEVICE = 1 << 20, 1 << 24
+_FEWEST_COMPILED = 1 << 17
 
 
 def _weights(query: Value, key: Value, masks: Sequence[Value], dropout_p: float) -> tuple[Value, Value]:
@@ -84,6 +89,34 @@ def _in_blocks(attend: Callable[[Sequence[Value]], Value], operands: Sequence[Va
     return ops.concat(out, part(cut(rest)), axis=axis) if rest else out
 
 
+def _without_dropout(*operands: Value) -> Value:
+    return _in_blocks(functools.partial(_attended, dropout_p=0), operands)
+
+
+def _lengthened(x: Value, axis: int, length: int) -> Value:
+    return filled_around(x, len(x.shape) + axis, 0, length - x.shape[axis], dtype_of(x).type(0))
+
+
+def _on_kernel(operands: Sequence[Value]) -> Value:
+    """The result, or None. Keys and queries are padded to round numbers, so that few shapes are compiled."""
+    key, value, query, *masks = operands
+    count, keys = query.shape[-2], key.shape[-2]
+    if not is_available(operands):
+        return None
+    if (length := rounded_up(keys)) > keys:
+        key, value = (_lengthened(x, -2, length) for x in (key, value))
+        masks = [_lengthened(mask, -1, length) if mask.shape[-1] > 1 else mask for mask in masks]
+        masks.append((np.arange(length) < keys).reshape(*(1,) * (len(key.shape) - 1), length))
+    if (length := rounded_up(count)) > count:
+        # A repeated query meets no NaN that a real one does not.
+        again = np.minimum(np.arange(length), count - 1)
+        query, *masks = (
+            take_along(x, len(x.shape) - 2, again) if x.shape[-2] > 1 else x for x in (query, *masks)
+        )
+    results = Composite(_without_dropout)(key, value, query, *masks)
+    return results and ops.slice_axis(results[0], len(query.shape) - 2, range(count))
+
+
 def mask_value(mask: Any, name: str) -> Value:
     value = array_value(mask)
     if dtype_of(value).kind not in "bf":
@@ -124,6 +157,8 @@ def attention(
     if need_weights:
         weights = ops.divide(*_weights(operands[2], operands[0], operands[3:], dropout_p))
         return ops.matmul(weights, operands[1]), weights
+    if not dropout_p and math.prod(scores) >= _FEWEST_COMPILED and (out := _on_kernel(operands)) is not None:
+        return out, None
     return _in_blocks(functools.partial(_attended, dropout_p=dropout_p), operands), None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,17 +25,16 @@ def padding_widths(padding: Any, taps: Shape, stride: Shape, dilation: Shape) ->
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _check(name: str, rank: int, x: Value, w: Value, groups: int, *, transposed: bool) -> None:
-    require_image(x, rank, name)
-    if len(w.shape) != rank + 2 or 0 in w.shape[2:]:
-        raise ShapeError(f"{name} takes a weight with {rank + 2} axes and some taps, not {tuple(w.shape)}.")
-    if w.shape[0] % per_axis(groups, 1, "groups")[0]:
-        raise ShapeError(f"{name}: {groups} groups do not divide a weight of shape {tuple(w.shape)}.")
-    channels = w.shape[0] if transposed else w.shape[1] * groups
-    if x.shape[-rank - 1] != channels:
+def _check(name: str, rank: int, shape: Shape, weight: Shape, groups: int, *, transposed: bool) -> None:
+    if len(weight) != rank + 2 or 0 in weight[2:]:
+        raise ShapeError(f"{name} takes a weight with {rank + 2} axes and some taps, not {weight}.")
+    if weight[0] % per_axis(groups, 1, "groups")[0]:
+        raise ShapeError(f"{name}: {groups} groups do not divide a weight of shape {weight}.")
+    channels = weight[0] if transposed else weight[1] * groups
+    if shape[-rank - 1] != channels:
         raise ShapeError(
-            f"{name}: a weight of shape {tuple(w.shape)} takes {channels} channels, but the input of shape "
-            f"{tuple(x.shape)} has {x.shape[-rank - 1]}. Channels come before the spatial axes."
+            f"{name}: a weight of shape {weight} takes {channels} channels, but the input of shape "
+            f"{shape} has {shape[-rank - 1]}. Channels come before the spatial axes."
         )
 
 
@@ -52,6 +52,32 @@ def _applied(op: Any, operands: list[Value], groups: int, axes: sliding.Axes, dt
     return box(ops.convert(out, dtype))
 
 
+def _is_key(option: Any) -> bool:
+    """Whether it is hashable, and equal to nothing that would be refused."""
+    return type(option) in (int, str) or (type(option) is tuple and {int}.issuperset(map(type, option)))
+
+
+@functools.lru_cache(maxsize=256)
+def _axes(
+    rank: int, shape: Shape, weight: Shape, groups: int, stride: Any, padding: Any, dilation: Any
+) -> sliding.Axes:
+    name = f"conv{rank}d"
+    _check(name, rank, shape, weight, groups, transposed=False)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    sizes, taps = shape[-rank:], weight[2:]
+    widths = padding_widths(padding, taps, stride, dilation)
+    axes = tuple(
+        sliding.Axis(size, k, (size + before + after - d * (k - 1) - 1) // s + 1, s, d, before)
+        for size, k, s, d, (before, after) in zip(sizes, taps, stride, dilation, widths)
+    )
+    if any(axis.windows < 1 for axis in axes):
+        raise ShapeError(
+            f"{name}: a kernel of {taps} with dilation {dilation} is larger than the input of {sizes} "
+            "with its padding."
+        )
+    return axes
+
+
 def _convolution(rank: int) -> Callable[..., Any]:
     def conv(
         input: Any,
@@ -67,19 +93,10 @@ def _convolution(rank: int) -> Callable[..., Any]:
         `padding` gives widths of zeros, or is "same" or "valid".
         """
         (x, w, b), dtype = float_values(input, weight, bias)
-        _check(conv.__name__, rank, x, w, groups, transposed=False)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        sizes, taps = tuple(x.shape[-rank:]), tuple(w.shape[2:])
-        widths = padding_widths(padding, taps, stride, dilation)
-        axes = tuple(
-            sliding.Axis(size, k, (size + before + after - d * (k - 1) - 1) // s + 1, s, d, before)
-            for size, k, s, d, (before, after) in zip(sizes, taps, stride, dilation, widths)
-        )
-        if any(axis.windows < 1 for axis in axes):
-            raise ShapeError(
-                f"{conv.__name__}: a kernel of {taps} with dilation {dilation} is larger than the input of "
-                f"{sizes} with its padding."
-            )
+        require_image(x, rank, conv.__name__)
+        options = groups, stride, padding, dilation
+        find = _axes if all(map(_is_key, options)) else _axes.__wrapped__
+        axes = find(rank, tuple(x.shape), tuple(w.shape), *options)
         return _applied(sliding.conv, [x, w, b], groups, axes, dtype)
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
@@ -99,7 +116,8 @@ def _transposed_convolution(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """The transpose of a convolution, with a weight of shape (C, out / groups, *taps)."""
         (x, w, b), dtype = float_values(input, weight, bias)
-        _check(conv.__name__, rank, x, w, groups, transposed=True)
+        require_image(x, rank, conv.__name__)
+        _check(conv.__name__, rank, tuple(x.shape), tuple(w.shape), groups, transposed=True)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
         padding, extra = (
             per_axis(padding, rank, "padding", 0),

@@ -10,10 +10,14 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.cells import without_derivative
+from xpgrad.core.eager_kernels import SMALLEST, is_worth_compiling
 from xpgrad.core.operands import as_shape, box, unbox
 from xpgrad.core.values import Shape, dtype_of
 from xpgrad.errors import ArgumentValueError, ShapeError
-from xpgrad.nn.functional.arguments import floats, per_axis, require_shape, result_as
+from xpgrad.nn.functional.arguments import floats, fused, per_axis, require_shape, result_as
+
+# A kernel for an image is tied to its size, so it must save more.
+_SMALLEST_IMAGE = 1 << 17
 
 
 def _mean(x: Any, axes: Shape) -> Any:
@@ -34,6 +38,25 @@ def _inverse_root(variance: Any, eps: float) -> Any:
 def _affine(x: Any, weight: Any, bias: Any) -> Any:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
+
+
+def _standardised(x: Any, eps: Any, *, axes: Shape) -> Any:
+    centred, _, variance = _moments(x, axes)
+    return centred * _inverse_root(variance, eps)
+
+
+def _over_root_mean_square(x: Any, eps: Any, *, axes: Shape) -> Any:
+    return x * _inverse_root(_mean(xp.square(x), axes), eps)
+
+
+def _by_own_moments(x: Any, weight: Any, bias: Any, eps: Any, *, axes: Shape) -> tuple[Any, Any, Any]:
+    """The result, the mean and the variance."""
+    centred, mean, variance = _moments(x, axes)
+    return _rescaled(centred, variance, weight, bias, eps), mean, variance
+
+
+def _rescaled(centred: Any, variance: Any, weight: Any, bias: Any, eps: Any) -> Any:
+    return _affine(centred, _affine(_inverse_root(variance, eps), weight, None), bias)
 
 
 def _by_channel(x: Any, name: str, **vectors: Any) -> list[Any]:
@@ -76,15 +99,16 @@ def _channel_norm(
                 f"{name} needs more than one value for each channel in training; the shape is {x.shape}. "
                 "Call model.eval(), or drop a last batch of one."
             )
-        centred, mean, variance = _moments(x, axes)
+        is_large = is_worth_compiling(x.size, _SMALLEST_IMAGE, (x.shape[0], *x.shape[2:]))
+        result, mean, variance = fused(_by_own_moments, x, weight, bias, eps, when=is_large, axes=axes)
         if 0 not in x.shape:
             _track(running[0], mean, momentum)
             _track(running[1], variance * (count / (count - 1)), momentum)
     elif mean is None or variance is None:
         raise ArgumentValueError(f"{name} needs running_mean and running_var outside training.")
     else:
-        centred = x - mean
-    return result_as(_affine(centred, _affine(_inverse_root(variance, eps), weight, None), bias), dtype)
+        result = _rescaled(x - mean, variance, weight, bias, eps)
+    return result_as(result, dtype)
 
 
 def batch_norm(
@@ -124,12 +148,10 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
     weight, bias = _by_channel(x, "group_norm", weight=weight, bias=bias)
     if x.shape[1] % per_axis(num_groups, 1, "num_groups")[0]:
         raise ShapeError(f"group_norm: {num_groups} groups do not divide {x.shape[1]} channels.")
-    centred, _, variance = _moments(
-        xp.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups)), (2,)
-    )
-    return result_as(
-        _affine(xp.reshape(centred * _inverse_root(variance, eps), x.shape), weight, bias), dtype
-    )
+    groups = xp.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    is_large = is_worth_compiling(x.size, _SMALLEST_IMAGE, x.shape[2:])
+    result = fused(_standardised, groups, eps, when=is_large, rows=2, axes=(-1,))
+    return result_as(_affine(xp.reshape(result, x.shape), weight, bias), dtype)
 
 
 def _last_axes(x: Any, normalized_shape: Any, name: str, *parameters: Any) -> Shape:
@@ -138,7 +160,11 @@ def _last_axes(x: Any, normalized_shape: Any, name: str, *parameters: Any) -> Sh
         raise ShapeError(f"{name}: the input's shape {x.shape} must end in normalized_shape, {shape}.")
     for parameter in parameters:
         require_shape(parameter, shape, f"{name}: a weight or bias")
-    return tuple(range(x.ndim - len(shape), x.ndim))
+    return tuple(range(-len(shape), 0))
+
+
+def _by_row(function: Any, x: Any, axes: Shape, eps: Any) -> Any:
+    return fused(function, x, eps, when=x.size >= 2 * SMALLEST, rows=x.ndim - len(axes), axes=axes)
 
 
 def layer_norm(
@@ -146,13 +172,13 @@ def layer_norm(
 ) -> Any:
     """Standardise over the last axes, which have `normalized_shape`."""
     (x, weight, bias), dtype = floats(input, weight, bias)
-    centred, _, variance = _moments(x, _last_axes(x, normalized_shape, "layer_norm", weight, bias))
-    return result_as(_affine(centred * _inverse_root(variance, eps), weight, bias), dtype)
+    axes = _last_axes(x, normalized_shape, "layer_norm", weight, bias)
+    return result_as(_affine(_by_row(_standardised, x, axes, eps), weight, bias), dtype)
 
 
 def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
     (x, weight), dtype = floats(input, weight)
-    power = _mean(xp.square(x), _last_axes(x, normalized_shape, "rms_norm", weight))
+    axes = _last_axes(x, normalized_shape, "rms_norm", weight)
     eps = float(np.finfo(np.promote_types(dtype, np.float32)).eps) if eps is None else eps
-    return result_as(_affine(x * _inverse_root(power, eps), weight, None), dtype)
+    return result_as(_affine(_by_row(_over_root_mean_square, x, axes, eps), weight, None), dtype)

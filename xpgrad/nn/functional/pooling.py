@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpgrad.core import primitives as ops
+from xpgrad.core.eager_kernels import SMALLEST, Composite
 from xpgrad.core.operands import array_value, box, unshared
 from xpgrad.core.values import Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
@@ -45,9 +46,7 @@ def _adaptive(x: Value, rank: int, output_size: Any) -> list[Windows]:
     return list(map(windows.adaptive, sizes, per_axis(output_size, rank, "output_size")))
 
 
-def _maxima(x: Value, spans: Sequence[Windows], return_indices: bool) -> Any:
-    if dtype_of(x).kind not in "fiu":
-        raise ArgumentTypeError(f"Max pooling takes real numbers, not {dtype_of(x)}.")
+def _window_maxima(x: Value, *, spans: Sequence[Windows], return_indices: bool) -> list[Value]:
     arrays, first = [x], len(x.shape) - len(spans)
     if return_indices:
         places = ops.reshaped(ops.arange(math.prod(x.shape[first:]), placement(x)), x.shape[first:])
@@ -55,6 +54,15 @@ def _maxima(x: Value, spans: Sequence[Windows], return_indices: bool) -> Any:
     # The last axis first, so that of tied elements the first in C order wins.
     for axis, own in reversed(list(enumerate(spans, first))):
         arrays = windows.max_along(arrays, axis, own)
+    return arrays
+
+
+def _maxima(x: Value, spans: Sequence[Windows], return_indices: bool) -> Any:
+    if dtype_of(x).kind not in "fiu":
+        raise ArgumentTypeError(f"Max pooling takes real numbers, not {dtype_of(x)}.")
+    composite = Composite(_window_maxima, (("spans", tuple(spans)), ("return_indices", bool(return_indices))))
+    size = math.prod(x.shape)
+    arrays = (size >= SMALLEST and composite.repaid(size * 10, x)) or composite.in_steps([x])
     results = tuple(box(unshared(array)) for array in arrays)
     return results if return_indices else results[0]
 

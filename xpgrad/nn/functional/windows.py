@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from xpgrad.nn.functional.padding import filled_around
 _FEW_TAPS = 8
 
 
-class Windows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Windows:
     """Tap `k` of window `o` is at `positions[o, k]`, if `inside[o, k]`. `stride` is 0 if they are uneven."""
 
     positions: np.ndarray[Any, Any]
