@@ -30,7 +30,7 @@ def state():
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setenv("XPGRAD_NUM_THREADS", "3")
-    monkeypatch.setattr(batches, "_BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(batches.Batches, "_is_full", lambda _: True)
     before = state()
     with plans.compiling_afresh():
         yield
@@ -42,13 +42,14 @@ def test_jobs_run_side_by_side():
     with Workshop(lambda: 3) as shop:
         shop.start(meeting.wait)
         shop.start(meeting.wait)
-        shop.finish(meeting.wait)
+        shop.leave(meeting.wait, 1)
+        shop.finish()
 
 
 def test_an_error_in_a_helper_reaches_the_caller():
     with pytest.raises(ZeroDivisionError), Workshop(lambda: 2) as shop:
         shop.start(lambda: 1 / 0)
-        shop.finish(lambda: None)
+        shop.finish()
 
 
 def test_an_interrupt_waits_for_the_running_job_and_drops_the_rest():
@@ -56,7 +57,9 @@ def test_an_interrupt_waits_for_the_running_job_and_drops_the_rest():
     with pytest.raises(KeyboardInterrupt), Workshop(lambda: 2) as shop:
         shop.start(lambda: (began.set(), time.sleep(0.05), done.append("running")))
         began.wait()
-        shop._jobs.extend([lambda: time.sleep(0.1)] * 1000 + [lambda: done.append("waiting")])
+        for _ in range(1000):
+            shop.leave(lambda: time.sleep(0.1), 2)
+        shop.leave(lambda: done.append("waiting"), 1)
         raise KeyboardInterrupt
     assert done == ["running"]
 

@@ -7,7 +7,7 @@ from itertools import count
 
 from xpgrad.compiler import buffers
 from xpgrad.compiler.decompose import FOR_KERNELS
-from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided
+from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided, all_steps
 from xpgrad.compiler.llvm import element_ops, machine, runner
 from xpgrad.compiler.llvm.batches import Batches
 from xpgrad.compiler.llvm.program import (
@@ -22,8 +22,8 @@ from xpgrad.compiler.llvm.program import (
     StepSummary,
     Window,
 )
-from xpgrad.compiler.llvm.render import render
-from xpgrad.compiler.llvm.schedule import Generated, schedule
+from xpgrad.compiler.llvm.render import Rendered, render
+from xpgrad.compiler.llvm.schedule import Generated, Scheduled, schedule
 from xpgrad.compiler.llvm.workshop import Workshop
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable
@@ -59,7 +59,13 @@ class _Assembler:
     """A place in memory is a slot and a byte offset from its pointer."""
 
     def __init__(self, plan: Plan, graph: Graph, batches: Batches) -> None:
-        self.graph, self.batches = graph, batches
+        self.graph = graph
+        self.functions: dict[Generated, tuple[str, Rendered]] = {}
+        self.kernel_numbers: dict[str, int] = {}
+        generated = [step for step in all_steps(plan.steps) if isinstance(step, Generated)]
+        # Loops last, since the others take LLVM longest.
+        for step in sorted(generated, key=lambda step: isinstance(step, Scheduled)):
+            self.functions[step] = batches.add(function := render(step), shared=step.chunks > 1), function
         self.offsets, arena_bytes = buffers.place(plan.steps)
         self.arena = runner.FIRST_ARRAY
         self.slots = {
@@ -83,6 +89,8 @@ class _Assembler:
         self.steps(plan.steps, 0)
         self.instruction(runner.END)
         self.words[0] = self.slot_count
+        code = batches.finish()
+        self.program.kernels.extend((code[name], name) for name in self.kernel_numbers)
 
     def instruction(self, *words: int, links: Sequence[tuple[int, int]] = ()) -> None:
         """The addresses that `links` ask for come before `words`."""
@@ -122,7 +130,8 @@ class _Assembler:
                 summaries.insert(position, StepSummary("loop", _describe_loop(step), *span, ()))
 
     def kernel(self, kernel: Generated) -> int:
-        number = self.batches.add(function := render(kernel), shared=kernel.chunks > 1)
+        name, function = self.functions[kernel]
+        number = self.kernel_numbers.setdefault(name, len(self.kernel_numbers))
         operands = [word for operand in function.operands for word in self.place(*operand)]
         operands += function.words
         if kernel.chunks == 1:
@@ -188,6 +197,4 @@ def _describe_loop(loop: Repeat) -> str:
 
 def assemble(graph: Graph, shop: Workshop) -> Program:
     """The caller holds `machine.lock`."""
-    batches = Batches(shop)
-    program = _Assembler(plan_for(_numbered(graph, count()), machine.host()), graph, batches).program
-    return program._replace(kernels=batches.finish())
+    return _Assembler(plan_for(_numbered(graph, count()), machine.host()), graph, Batches(shop)).program

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
 
 from xpgrad.compiler.disk_cache import digest
 from xpgrad.compiler.llvm import machine
@@ -15,44 +15,45 @@ _BATCH_CHARACTERS = 6000
 
 
 class Batches:
-    """Kernels are numbered as they come. Equal ones have one number, and none is compiled twice."""
+    """No kernel is compiled twice: equal ones have one name, by which code from earlier programs is found."""
 
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
-        self._numbers: dict[str, int] = {}
-        self._code: dict[str, machine.Code] = {}
+        self._code: dict[str, machine.Code | None] = {}
         self._waiting: dict[str, Rendered] = {}
-        self._characters = 0
-        self._has_pool = pool.cache_info().currsize > 0
+        self._needs_pool = pool.cache_info().currsize == 0
 
-    def add(self, function: Rendered, *, shared: bool) -> int:
-        if shared and not self._has_pool:
-            self._has_pool = True
-            self._shop.start(pool)
+    def add(self, function: Rendered, *, shared: bool) -> str:
         name = "kernel_" + digest(function.body, *sorted(function.declarations))
-        if name not in self._numbers:
-            self._numbers[name] = len(self._numbers)
-            if (code := machine.kernels.get(name)) is not None:
-                self._code[name] = code
-            elif function.words:
+        if name not in self._code and self._code.setdefault(name, machine.kernels.get(name)) is None:
+            if function.words:
                 # It takes its shapes as words, so other graphs will look for it on disk by its text alone.
-                self._shop.start(partial(self._compile, {name: function}))
+                self._shop.start(*self._job({name: function}))
             else:
-                self._queue(name, function)
-        return self._numbers[name]
+                if self._is_full():
+                    self._shop.start(*self._job(self._waiting))
+                    self._waiting = {}
+                self._waiting[name] = function
+        if shared and self._needs_pool:
+            self._needs_pool = False
+            self._shop.start(pool)
+        return name
 
-    def _queue(self, name: str, function: Rendered) -> None:
-        if self._characters >= _BATCH_CHARACTERS:
-            self._shop.start(partial(self._compile, self._waiting))
-            self._waiting, self._characters = {}, 0
-        self._waiting[name] = function
-        self._characters += len(function.body)
+    def _is_full(self) -> bool:
+        """Each batch compiles again the definitions that its kernels share, so those must be a small part."""
+        functions = self._waiting.values()
+        shared = set[str]().union(*[function.declarations for function in functions])
+        own = sum([len(function.body) for function in functions])
+        return own >= max(_BATCH_CHARACTERS, 2 * sum(map(len, shared)))
 
-    def _compile(self, functions: dict[str, Rendered]) -> None:
-        if functions:
-            self._code.update(dict.fromkeys(functions, machine.Code(module_text(functions), list(functions))))
+    def _job(self, functions: dict[str, Rendered]) -> tuple[Callable[[], None], int]:
+        text, names = module_text(functions), list(functions)
+        return lambda: self._code.update(dict.fromkeys(names, machine.Code(text, names))), len(text)
 
-    def finish(self) -> list[tuple[machine.Code, str]]:
-        self._shop.finish(partial(self._compile, self._waiting))
-        machine.kernels.update(self._code)
-        return [(self._code[name], name) for name in self._numbers]
+    def finish(self) -> dict[str, machine.Code]:
+        if self._waiting:
+            self._shop.leave(*self._job(self._waiting))
+        self._shop.finish()
+        found = {name: code for name, code in self._code.items() if code is not None}
+        machine.kernels.update(found)
+        return found

@@ -1,7 +1,5 @@
 """A compiled graph as plain data. Running one needs none of the passes that made it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from xpgrad.backends.base import DType

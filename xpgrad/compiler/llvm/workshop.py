@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
+import math
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -42,7 +44,8 @@ class Workshop:
     def __init__(self, threads: Callable[[], int]) -> None:
         self._threads = threads
         self._room: int | None = None
-        self._jobs: deque[Callable[[], object]] = deque()
+        self._jobs: list[tuple[float, int, Callable[[], object]]] = []
+        self._arrivals = itertools.count()
         self._helpers: list[_Helper] = []
         self._errors: list[Exception] = []
         self._usual_switch = sys.getswitchinterval()
@@ -57,8 +60,12 @@ class Workshop:
             sys.setswitchinterval(self._usual_switch + 5e-7)
         self._wait()
 
-    def start(self, job: Callable[[], object]) -> None:
-        self._jobs.append(job)
+    def leave(self, job: Callable[[], object], size: float) -> None:
+        """For whichever thread is free, with no new one. The largest go first, so threads end together."""
+        heapq.heappush(self._jobs, (-size, next(self._arrivals), job))
+
+    def start(self, job: Callable[[], object], size: float = math.inf) -> None:
+        self.leave(job, size)
         if self._room is None:
             self._room = min(self._threads() - 1, _MOST_HELPERS)
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
@@ -68,9 +75,8 @@ class Workshop:
             with suppress(RuntimeError):  # The process may have no more threads, or is shutting down.
                 helper.start()
 
-    def finish(self, last: Callable[[], object]) -> None:
-        """Run `last` and every job that is left, and raise the first error of any."""
-        self._jobs.append(last)
+    def finish(self) -> None:
+        """Run every job that is left, and raise the first error of any."""
         self._work()
         self._wait()
         if self._errors:
@@ -79,7 +85,7 @@ class Workshop:
     def _work(self) -> None:
         while True:
             try:
-                job = self._jobs.popleft()
+                _, _, job = heapq.heappop(self._jobs)
             except IndexError:
                 return
             try:
