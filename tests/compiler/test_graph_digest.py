@@ -9,6 +9,8 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.callback import host_call
 from xpgrad.core.graph import Graph, Node, Var
 from xpgrad.core.primitive import PRIMITIVES
+from xpgrad.core.values import Spec
+from xpgrad.errors import ShapeError
 
 VALUES = [
     *(None, True, 1, 1.0, 0.0, -0.0, 1j, 2**70, "1", b"1", (), (1,), ((1,),), (1, 2), ("range", 0, 1, 1)),
@@ -33,7 +35,7 @@ def test_every_difference_counts_but_the_line():
         graph(result=0),
         graph(q=1),
         *(graph(order=(0, np.float32(literal))) for literal in (0.0, -0.0, 1, np.nan)),
-        *(graph(p=value) for value in VALUES),
+        *(graph(p=value) for value in (*VALUES, ValueError, ShapeError, Spec((), 1), ((), 1))),
         *(graph(body=body) for body in (graph(), graph(ops.add), graph(shape=(4,)))),
     ]
     assert len(set(map(graph_digest, graphs))) == len(graphs)
@@ -45,7 +47,9 @@ def test_parameters_come_back_as_they_were(value):
     assert repr(from_data(as_data(value))) == repr(value)
 
 
-@pytest.mark.parametrize("value", [object(), len, lambda: 0, (1, object()), np.ones(2), np.dtype("O")])
+@pytest.mark.parametrize(
+    "value", [object(), type("int", (), {}), len, lambda: 0, (1, object()), np.ones(2), np.dtype("O")]
+)
 def test_what_is_known_only_by_identity_has_no_digest(value):
     with pytest.raises(NoStableName):
         graph_digest(graph(p=value))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import marshal
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ class NoStableName(Exception):
     """Something is known only by its identity in this process."""
 
 
+def _is_own_class(kind: type) -> bool:
+    is_named = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return is_named and kind.__module__.partition(".")[0] in ("xpgrad", "builtins")
+
+
 def as_data(value: Any) -> Any:
     """A parameter or a literal as Python's own numbers, strings and tuples. Unequal ones stay unequal."""
     kind = type(value)
@@ -36,13 +42,15 @@ def as_data(value: Any) -> Any:
         return "dtype", value.str
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
         return "scalar", value.dtype.str, value.tobytes()
-    if isinstance(value, tuple) and not hasattr(value, "__dict__") and kind.__module__.startswith("xpgrad."):
-        return "record", kind.__module__, kind.__qualname__, *map(as_data, value)
+    if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+        return "record", as_data(kind), *map(as_data, value)
+    if kind is type and _is_own_class(value):
+        return "class", value.__module__, value.__name__
     raise NoStableName
 
 
 def from_data(data: Any) -> Any:
-    """The inverse of `as_data`, but for records."""
+    """The inverse of `as_data`, but for records and classes."""
     match data:
         case ("tuple", *parts):
             return tuple(map(from_data, parts))

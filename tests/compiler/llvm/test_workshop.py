@@ -30,7 +30,7 @@ def state():
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setenv("XPGRAD_NUM_THREADS", "3")
-    monkeypatch.setattr(batches.Batches, "_is_full", lambda _: True)
+    monkeypatch.setattr(batches.Batches, "_is_full", lambda self: bool(self._waiting))
     before = state()
     with plans.compiling_afresh():
         yield

@@ -113,7 +113,7 @@ def release_pages() -> None:
     found = (c_void_p * 4)()
     if not hasattr(libc(), "dladdr") or not libc().dladdr(_emit, found):
         return
-    base = found[1]
+    base = found[1] or 0
     table, size, count = struct.unpack("<32xQ14xHH", ctypes.string_at(base, 58))
     for number in range(count):
         kind, flags, start, length = struct.unpack(
