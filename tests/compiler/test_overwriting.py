@@ -107,14 +107,14 @@ def test_an_interrupt_during_the_code_leaves_all_the_cells_updated(monkeypatch):
     cell, held = nn.Buffer(START), nn.Buffer(np.zeros(3))
     step = counting(cell, lambda: held.__iadd__(1))
     step()
-    view, fill = held.value, NativeExecutable._fill
+    view, fill = held.value, NativeExecutable.__call__
     interrupt = ctypes.pythonapi.PyErr_SetInterruptEx
 
     def interrupted(self, *args):
         fill(self, *args)
         interrupt(signal.SIGINT)
 
-    monkeypatch.setattr(NativeExecutable, "_fill", interrupted)
+    monkeypatch.setattr(NativeExecutable, "__call__", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -40,10 +40,10 @@ class _Recipe:
             else:
                 continue
             self.leaves[place] = None
-        self._is_all_arrays = self.arrays == [(n, n) for n in range(len(self.leaves))]
+        self.is_all_arrays = self.arrays == [(n, n) for n in range(len(self.leaves))]
 
     def build(self, values: Sequence[Value], arguments: Sequence[Any]) -> Any:
-        if self._is_all_arrays:
+        if self.is_all_arrays:
             return self.structure.unflatten(values[: len(self.leaves)])
         leaves = self.leaves.copy()
         for place, number in self.arrays:
@@ -110,6 +110,12 @@ class Effects:
         for cell, value in writes.items():
             self.cells.append((weakref.ref(cell), len(self.values)))
             self.values.append(value)
+
+    @property
+    def only_returns_arrays(self) -> bool:
+        return self.result.is_all_arrays and not (
+            self.containers or self.written or self.cells or self.switches
+        )
 
     def references(self) -> list[weakref.ref[Any]]:
         objects = self.result.objects + (self.containers.objects if self.containers else [])

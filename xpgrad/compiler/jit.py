@@ -17,7 +17,7 @@ from xpgrad.backends.selection import get_backend
 from xpgrad.compiler.admission import SHAPES_COMPILED_AT_ONCE, Admission
 from xpgrad.compiler.differences import difference
 from xpgrad.compiler.effects import Effects
-from xpgrad.compiler.kinds import Call, Key, Kind, Tree, describe
+from xpgrad.compiler.kinds import MISSED, Call, Key, Kind, Tree, describe
 from xpgrad.compiler.variant import CannotCompile, GuardFailed, Variant
 from xpgrad.core import trees
 from xpgrad.core.boundary import Arguments, Results, backend_among
@@ -67,6 +67,7 @@ class Jitted(Wrapper):
         self._kinds: dict[Key, Kind] = {}
         # The kind of the last call, which can tell another such call quickly.
         self._latest: Kind | None = None
+        self._shortcut: Callable[[Tree], Any] | None = None
         self._variants: list[Variant] = []
         self._refused: dict[Key, str] = {}
         self._admission = Admission()
@@ -92,6 +93,8 @@ class Jitted(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_frame() is not None:
             return self._function(*args, **kwargs)
+        if (shortcut := self._shortcut) is not None and (result := shortcut((args, kwargs))) is not MISSED:
+            return result
         return self._dispatch((args, kwargs), None)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
@@ -128,6 +131,7 @@ class Jitted(Wrapper):
                     continue
                 if variant is not variants[0]:
                     kind.put_first(variant)
+                self._shortcut = kind.shortcut_to(variant) if kind is self._latest else None
                 return result
         return self._miss(call, kind.key, path, meter)
 
@@ -175,7 +179,7 @@ class Jitted(Wrapper):
             self._changing_floats[call.structure] = (
                 self._changing_floats.get(call.structure, frozenset()) | changing
             )
-            self._latest = None
+            self._latest = self._shortcut = None
         return bool(changing)
 
     def _obstacle(self, key: Key) -> str:
@@ -193,7 +197,8 @@ class Jitted(Wrapper):
         for kind in (kinds := list(self._kinds.values())):
             kind.variants = [variant for variant in kind.variants if not variant.gone]
         self._kinds = {kind.key: kind for kind in kinds if kind.variants}
-        self._variants, self._latest = [variant for kind in kinds for variant in kind.variants], None
+        self._variants = [variant for kind in kinds for variant in kind.variants]
+        self._latest = self._shortcut = None
 
     def _first_run(self, variant: Variant, call: Call, key: Key, meter: Meter | None) -> Any:
         with _timing(meter, "compiling"):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Tree: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 # The structure of a call's tree, the selected backend, and then the signature of each leaf.
 Key: TypeAlias = tuple[Any, ...]
+MISSED = object()
 
 
 class Call:
@@ -152,6 +153,29 @@ class Kind:
         for number in self._root_leaves:
             roots.append(leaves[number])
         return Call(tree, leaves, self.structure, roots, self._floats)
+
+    def shortcut_to(self, variant: Variant) -> Callable[[Tree], Any] | None:
+        """A whole call in one Python frame, if it only returns arrays. It gives `MISSED` for any other."""
+        if self._root_leaves or not variant.only_returns_arrays:
+            return None
+        backend, roots, constants = self.backend, [self._function], variant.constants
+        leaves_of, stored_in = self._checks.run, variant.checks.run
+        run, rebuild = variant.executable.__call__, variant.effects.result.structure.unflatten
+
+        def call(tree: Tree) -> Any:
+            if (leaves := leaves_of(tree)) is None or (stored := stored_in(roots)) is None:
+                return MISSED
+            if get_backend() is not backend:
+                return MISSED
+            inputs = constants + leaves + stored if constants or stored else leaves
+            try:
+                outputs = run(inputs)
+            except Exception as error:
+                variant.find_cause(error, inputs)
+                raise
+            return rebuild(outputs)
+
+        return call
 
 
 def _require_structure(checks: Checks, node: Any, place: int, leaves: list[int]) -> None:

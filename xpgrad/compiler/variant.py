@@ -81,6 +81,7 @@ class Variant:
         self.path = [expected for _, expected in recording.guards]
         self.graph = simplify(graph)
         self.guard_origins = recording.guard_origins
+        self.only_returns_arrays = self._takes_leaves and not self.path and effects.only_returns_arrays
         effects.values = []
         self._updates = self._cell_updates(list(frame.entering))
         # For each output, the input whose array it may take; None if there are no such.
@@ -176,7 +177,7 @@ class Variant:
         try:
             outputs = executable.overwrite(inputs, self._sources, self.effects.write_cells)
         except Exception as error:
-            self._find_cause(error, inputs)
+            self.find_cause(error, inputs)
             raise
         return self.effects.finish(outputs, call.tree, call.leaves)
 
@@ -185,13 +186,13 @@ class Variant:
         try:
             outputs = executable(inputs)
         except Exception as error:
-            self._find_cause(error, inputs)
+            self.find_cause(error, inputs)
             raise
         if self.path:
             self._check(outputs[-len(self.path) :])
         return outputs
 
-    def _find_cause(self, error: Exception, inputs: Sequence[Value]) -> None:
+    def find_cause(self, error: Exception, inputs: Sequence[Value]) -> None:
         """Code behind a failed guard may raise. If none failed, the interpreter says which index is wrong."""
         with np.errstate(all="ignore"):
             guards = self.graph.outputs[len(self.graph.outputs) - len(self.path) :]

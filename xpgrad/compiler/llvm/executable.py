@@ -60,29 +60,10 @@ class NativeExecutable:
         # A function that is called once has no use for the allocator.
         self._calls_before_recycling = 2 if size >= _WORTH_RECYCLING else 0
 
-    def __call__(self, inputs: list[Any]) -> list[Any]:
-        """The outputs, as new arrays."""
-        return self._fill(inputs, self._all_new, [None])
-
-    def overwrite(self, inputs: list[Any], sources: Any, commit: Callable[[list[Any]], None]) -> list[Any]:
-        # A pending Ctrl-C strikes as soon as Python runs again, which would be before an assignment.
-        finished: list[Any] = [None]
-        try:
-            commit(outputs := self._fill(inputs, sources, finished))
-        except BaseException:
-            if finished[0] is not None:
-                commit(finished[0])
-            raise
-        return outputs
-
-    def timed(self) -> tuple[NativeExecutable, np.ndarray[Any, Any]]:
-        """A copy that adds each function's nanoseconds to the word where it starts, and 1 to the next."""
-        twin, timings = copy.copy(self), np.zeros_like(self._words)
-        twin._header = self._header.copy()
-        twin._header[runner.TIMINGS], twin._timings = timings.ctypes.data, timings
-        return twin, timings
-
-    def _fill(self, inputs: list[Any], sources: Any, finished: list[Any]) -> list[Any]:
+    def __call__(self, inputs: list[Any], sources: Any = None, finished: Any = None) -> list[Any]:
+        """The outputs, as new arrays unless there are `sources`. They are also put in `finished`."""
+        if sources is None:
+            sources, finished = self._all_new, [None]
         if self._pool is not None and not self._pool.started:
             self._pool.start()
         if self._calls_before_recycling > 0:
@@ -102,6 +83,24 @@ class NativeExecutable:
             raise _error_for(status)
         outputs: list[Any] = finished[0]
         return outputs
+
+    def overwrite(self, inputs: list[Any], sources: Any, commit: Callable[[list[Any]], None]) -> list[Any]:
+        # A pending Ctrl-C strikes as soon as Python runs again, which would be before an assignment.
+        finished: list[Any] = [None]
+        try:
+            commit(outputs := self(inputs, sources, finished))
+        except BaseException:
+            if finished[0] is not None:
+                commit(finished[0])
+            raise
+        return outputs
+
+    def timed(self) -> tuple[NativeExecutable, np.ndarray[Any, Any]]:
+        """A copy that adds each function's nanoseconds to the word where it starts, and 1 to the next."""
+        twin, timings = copy.copy(self), np.zeros_like(self._words)
+        twin._header = self._header.copy()
+        twin._header[runner.TIMINGS], twin._timings = timings.ctypes.data, timings
+        return twin, timings
 
     def _count_towards_recycling(self) -> None:
         self._calls_before_recycling -= 1
