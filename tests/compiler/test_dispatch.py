@@ -189,3 +189,13 @@ def test_a_huge_closure_is_searched_once_and_not_checked():
     f = xg.jit(lambda x: model(x) * len(records))
     assert_close(f(X), 5000 * np.tanh(X))
     assert len(f._variants[0].checks.rows) < 100
+
+
+def test_the_quickest_path_still_follows_the_backend_and_names_a_bad_index(other_backend):
+    f, g = compiled(lambda: xp.arange(3.0) * 2), compiled(lambda x, ids: x[ids])
+    for _ in range(3):
+        f(), g(X, np.array([1]))
+    with xg.use_backend(other_backend):
+        assert xg.backend_of(f()).name == other_backend
+    with pytest.raises(IndexError, match=r"Index 9 .*test_dispatch\.py"):
+        g(X, np.array([9]))

@@ -182,3 +182,21 @@ def test_users_text_stays_text():
 def test_it_is_refused_inside_a_transform():
     with pytest.raises(xg.XpgradError, match="outside"):
         xg.grad(xg.jit(xp.sum).explain)(X)
+
+
+def test_a_trace_that_set_something_up_is_named_as_the_reason():
+    f = xg.jit(SetsItselfUp())
+    f(X), f(X)
+    assert last_reason(f, X).startswith("the trace before made new cells")
+
+
+def test_an_argument_that_cannot_be_compared_does_not_stop_the_call():
+    class Token(int):
+        __slots__ = ()
+        __hash__ = int.__hash__
+
+        def __eq__(self, other):
+            raise RuntimeError
+
+    f = xg.jit(lambda x, token: x * int(token))
+    assert [f(X, Token(n))[0, 0] for n in (2, 3)] == [2, 3]

@@ -171,10 +171,7 @@ def difference(call: Call, key: Key, path: list[bytes], kinds: Sequence[Kind], l
     """What sets a call apart from the nearest one that was traced. `path` is from a guard that failed."""
     kinds = [kind for kind in (latest, *reversed(kinds)) if kind is not None and kind.variants]
     if not kinds:
-        return (
-            "no earlier trace can be used again: it failed, made new cells, or changed a plain array that an "
-            "argument or a module holds"
-        )
+        return "no earlier trace succeeded"
     nearest = min(kinds, key=lambda kind: _distance(kind.key, key))
     if nearest.key != key:
         return _key_change(call, nearest.key, key)

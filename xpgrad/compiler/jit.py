@@ -70,6 +70,8 @@ class Jitted(Wrapper):
         self._shortcut: Callable[[Tree], Any] | None = None
         self._variants: list[Variant] = []
         self._refused: dict[Key, str] = {}
+        # The key of the last trace, if its variant could not be kept.
+        self._used_once: Key | None = None
         self._admission = Admission()
         self._why_traced = self._why_eager = ""
         # What `explain` compiled. It counts when a call first uses it.
@@ -164,7 +166,14 @@ class Jitted(Wrapper):
         """How a call differs from those that have been traced."""
         if not self.stats.traces:
             return "it had not been called before"
-        return difference(call, key, path, [*self._kinds.values()], self._latest)
+        if self._used_once is not None and hash(key) == hash(self._used_once):
+            return (
+                "the trace before made new cells, or changed a plain array that an argument or a module holds"
+            )
+        try:
+            return difference(call, key, path, [*self._kinds.values()], self._latest)
+        except Exception:  # Users' objects may refuse to be compared or shown, and the call must go on.
+            return "an argument or some state changed, in a way that cannot be shown"
 
     def _note_floats(self, call: Call) -> bool:
         """Whether some float argument has now changed often enough to become an input."""
@@ -216,6 +225,7 @@ class Jitted(Wrapper):
                 meter,
                 "it branches on a value so close to the boundary that compiled code rounds to the other side",
             )
+        self._used_once = None if variant.reusable else key
         if variant.reusable:
             self._kinds.setdefault(key, Kind(key, call)).put_first(variant)
             self._variants.append(variant)

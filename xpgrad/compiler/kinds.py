@@ -114,8 +114,7 @@ class Kind:
     def prepare(self, call: Call) -> bool:
         """Make further calls quicker, now that a second has come. Returns whether `recognise` works."""
         if self._can_recognise is None:
-            # Other backends have no need to load LLVM.
-            is_native = any(variant.executable.kernels for variant in self.variants)
+            is_native = any(variant.is_native for variant in self.variants)
             can_recognise = is_native and MethodType not in map(type, call.leaves)
             if can_recognise:
                 checks, places = Checks(), list[int]()
@@ -139,7 +138,7 @@ class Kind:
             checks.require(place, is_same_atom, leaf)
         else:
             checks.require(place, has_type, type(leaf))
-            # Whether these are roots depends on the object, and not only on its type.
+            # An object that is known by identity has its type for a signature, but so may a slice.
             if seen is not type(leaf) or type(leaf) is slice:
                 checks.require(place, _has_signature, seen)
             return seen is type(leaf)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpgrad.compiler.dependencies import Dependencies
 from xpgrad.compiler.effects import Effects
-from xpgrad.compiler.executables import Executable, executable_for
+from xpgrad.compiler.executables import Executable, Replay, executable_for
 from xpgrad.compiler.kinds import Call, is_input
 from xpgrad.compiler.reach import Reach
 from xpgrad.compiler.simplify import simplify
@@ -103,8 +103,8 @@ class Variant:
     def compile(self) -> bool:
         """Returns whether the code was in no cache."""
         self.executable = executable_for(self.graph)
-        # That is left until a second call. Other backends have no need to load LLVM.
-        self._checks_can_be_native = self.executable.kernels > 0
+        # Checks become native at a second call, but not on other backends, which have no need to load LLVM.
+        self.is_native = self._checks_can_be_native = not isinstance(self.executable, Replay)
         if pairs := [pair for pair in self._updates if pair in self.executable.overwritable]:
             self._sources = np.full(len(self.graph.outputs), -1, np.int64)
             for source, output in pairs:
