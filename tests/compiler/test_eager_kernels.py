@@ -13,6 +13,7 @@ from xpgrad import xp
 from xpgrad.compiler import eager
 from xpgrad.core import eager_kernels
 from xpgrad.nn import functional as F
+from xpgrad.nn import optim
 
 
 def normal(*shape, seed=0, dtype=np.float32):
@@ -123,6 +124,19 @@ def test_kernels_that_wait_for_repeated_calls_change_no_bit(name, built, monkeyp
     monkeypatch.setattr(eager_kernels, "_COMPILE_NANOSECONDS", 0)
     assert_close(with_gradients(f)(x), first, 0)
     assert built and all(built)
+
+
+@pytest.mark.parametrize("amsgrad", [False, True])
+def test_adam_on_a_kernel_changes_no_bit(amsgrad, built, monkeypatch):
+    def trained():
+        w, adam = normal(130, 131), optim.AdamW(0.1, amsgrad=amsgrad)
+        for step in range(1, 4):
+            w = adam.update(w, normal(130, 131, seed=step))
+        return [w]
+
+    monkeypatch.setattr(eager_kernels, "_COMPILE_NANOSECONDS", 0)
+    assert_close(trained(), on_numpy(trained), 0)
+    assert len(built) == 1 and all(built)
 
 
 def test_what_is_discarded_contributes_nothing_through_a_kernel(built):

@@ -1,6 +1,6 @@
 """The engine protocol, the engines, and the derivative operators built on them."""
 
-# Importing the two rule modules gives `core`'s control-flow primitives their derivatives.
+# Importing the rule modules gives `core`'s control flow and composites their derivatives.
 from xpgrad.ad import composite_rules, custom_rules, scan_rules
 from xpgrad.ad.engine import register_engine
 from xpgrad.ad.engines import ForwardEngine, TapeEngine

@@ -59,7 +59,9 @@ def build_kernel(function: Callable[..., Any], forms: Sequence[Form | None]) -> 
                 [x for x in inputs if x is not None], [x for x in results if x is not None]
             )
         executable = _executable(simplify(graph))
-    return executable and _Kernel(executable, constants, [None if x is None else spec_of(x) for x in results])
+    if executable is None:
+        return None
+    return _Kernel(executable, constants, [None if x is None else spec_of(x) for x in results])
 
 
 def _executable(graph: Graph) -> Executable | None:

@@ -128,7 +128,7 @@ class Composite(NamedTuple):
     def _whole(self, operands: Sequence[Value]) -> list[Value] | None:
         arrays, forms = zip(*map(_unpacked, operands))
         kernel = _kernel(self.function, self.options, forms)
-        return kernel and kernel(arrays)
+        return None if kernel is None else kernel(arrays)
 
     def _in_blocks(self, operands: Sequence[Value]) -> list[Value] | None:
         whole = next(x for x in operands if x is not None and x.shape)
@@ -137,7 +137,7 @@ class Composite(NamedTuple):
         size = max([_BLOCK_SIZES[0], *(size for size in _BLOCK_SIZES if 2 * size <= whole.size)])
         block = min(max(size * count // whole.size, 1), count)
         flat = [
-            np.require(x, requirements="CA").reshape(count, *x.shape[self.rows :]) if _has_rows(x) else x
+            np.require(x, None, ["C", "A"]).reshape(count, *x.shape[self.rows :]) if _has_rows(x) else x
             for x in operands
         ]
         forms = tuple([_unpacked(x[:block] if _has_rows(x) else x)[1] for x in flat])

@@ -225,7 +225,8 @@ def _padded(image: Value, axes: Axes) -> tuple[Value, Axes]:
     if sizes == image.shape[3:] or any(axis.padding < 0 for axis in axes):
         return image, axes
     padded = np.zeros(image.shape[:3] + sizes, image.dtype)
-    padded[..., *(slice(axis.padding, axis.padding + axis.size) for axis in axes)] = image
+    inside: Any = ..., *(slice(axis.padding, axis.padding + axis.size) for axis in axes)
+    padded[inside] = image
     return padded, tuple(axis._replace(size=size, padding=0) for axis, size in zip(axes, sizes))
 
 

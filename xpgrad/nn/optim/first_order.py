@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from xpgrad.core import primitives as ops
 from xpgrad.core.cells import Cell
+from xpgrad.core.eager_kernels import SMALLEST, Composite
+from xpgrad.core.frames import current_frame
 from xpgrad.core.primitives import add, divide, multiply, sqrt, square, subtract
 from xpgrad.core.values import Value, dtype_of
 from xpgrad.errors import ArgumentValueError
@@ -21,6 +23,11 @@ from xpgrad.nn.scalars import FLOAT64
 
 def _scaled(array: Value, number: Value) -> Value:
     return multiply(array, beside(number, array))
+
+
+def _with_state(*operands: Value, rule: Callable[..., Value]) -> list[Value]:
+    state: dict[int, Value] = {}
+    return [rule(*operands, keep=state.setdefault), *state.values()]
 
 
 class _History:
@@ -44,6 +51,25 @@ class _History:
 
     def average(self, name: str, decay: Value, new: Value) -> Value:
         return self.keep(name, add(_scaled(self.last(name), decay), _scaled(new, subtract(1, decay))))
+
+    def stepped(
+        self,
+        rule: Callable[..., Value],
+        value: Value,
+        gradient: Value,
+        numbers: list[Value],
+        names: list[str],
+    ) -> Value:
+        """`rule(value, gradient, *numbers, *state, keep=)`, which keeps each part of the state in turn."""
+        numbers, state = [beside(number, value) for number in numbers], list(map(self.last, names))
+        if type(value) is np.ndarray and value.size >= SMALLEST and {float}.issuperset(map(type, numbers)):
+            composite = Composite(_with_state, (("rule", rule),), value.ndim)
+            operands = value, gradient, *map(value.dtype.type, numbers), *state
+            if current_frame() is None and (results := composite.repaid(value.size * 8, *operands)):
+                for name, part in zip(names, results[1:]):
+                    self.keep(name, part)
+                return results[0]
+        return rule(value, gradient, *numbers, *state, keep=lambda n, part: self.keep(names[n], part))
 
 
 class _FirstOrder(Optimizer):
@@ -125,6 +151,15 @@ class SGD(_FirstOrder):
         return subtract(value, _scaled(gradient, group.number("lr")))
 
 
+def _adam(value: Value, gradient: Value, *rest: Value, keep: Callable[[int, Value], Value]) -> Value:
+    first, first_share, second, second_share, eps, rate, correction, mean, power, *peak = rest
+    mean = keep(0, add(multiply(mean, first), multiply(gradient, first_share)))
+    power = keep(1, add(multiply(power, second), multiply(square(gradient), second_share)))
+    if peak:
+        power = keep(2, ops.maximum(peak[0], power))
+    return subtract(value, multiply(divide(mean, add(divide(sqrt(power), correction), eps)), rate))
+
+
 class Adam(_FirstOrder):
     """Adam (Kingma and Ba, 2015). `weight_decay` adds that multiple of a parameter to its gradient."""
 
@@ -146,13 +181,11 @@ class Adam(_FirstOrder):
 
     def _stepped(self, value: Value, gradient: Value, group: Group, history: _History) -> Value:
         step, first, second = history.count(), group.number("betas[0]"), group.number("betas[1]")
-        mean = history.average("exp_avg", first, gradient)
-        power = history.average("exp_avg_sq", second, square(gradient))
-        if group.choice("amsgrad"):
-            power = history.keep("max_exp_avg_sq", ops.maximum(history.last("max_exp_avg_sq"), power))
+        names = ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][: 3 if group.choice("amsgrad") else 2]
         rate = divide(group.number("lr"), subtract(1, ops.power(first, step)))
-        spread = divide(sqrt(power), beside(sqrt(subtract(1, ops.power(second, step))), power))
-        return subtract(value, _scaled(divide(mean, add(spread, beside(group.number("eps"), power))), rate))
+        numbers = [first, subtract(1, first), second, subtract(1, second), group.number("eps"), rate]
+        numbers.append(sqrt(subtract(1, ops.power(second, step))))
+        return history.stepped(_adam, value, gradient, numbers, names)
 
 
 class AdamW(Adam):
