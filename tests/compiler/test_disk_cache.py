@@ -235,8 +235,10 @@ def test_with_no_owners_only_the_profile_is_private(tmp_path, monkeypatch):
 def test_the_digest_follows_the_version_and_the_source(tmp_path, monkeypatch):
     source = tmp_path / "lower.py"
     monkeypatch.setattr(source_digest, "_paths", lambda: [str(source)])
+    monkeypatch.setattr(source_digest, "_stamps", source_digest._stamps.__wrapped__)
 
     def digest_of(text, modified=1000):
+        time.sleep(0.02)  # File times may move in ticks.
         source.write_text(text)
         os.utime(source, (modified, modified))
         return source_digest.source_digest.__wrapped__()
@@ -246,7 +248,7 @@ def test_the_digest_follows_the_version_and_the_source(tmp_path, monkeypatch):
     assert digest_of("a = 2") not in (first, None)
     # Which of the two versions this process runs cannot be told.
     assert digest_of("a = 1", modified=time.time() - 0.01) is None
-    assert not source_digest._is_as_imported.__wrapped__()
+    assert not source_digest.is_as_imported()
     monkeypatch.setattr(xg, "__version__", "99")
     assert digest_of("a = 1") not in (first, None)
 

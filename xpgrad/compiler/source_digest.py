@@ -9,6 +9,8 @@ import sys
 import time
 from collections.abc import Iterator
 
+from xpgrad.compiler import disk_cache
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LAYERS = ("backends", "core", "compiler")
 
@@ -27,38 +29,47 @@ def _paths() -> list[str]:
     return [path for layer in _LAYERS for path in _files(os.path.join(_PACKAGE, layer))]
 
 
-def _is_edited(status: os.stat_result) -> bool:
-    return bool(sys.modules["xpgrad"]._IMPORTED_AT < status.st_mtime <= time.time())
-
-
 @functools.lru_cache(maxsize=1)
-def _is_as_imported(*_when: int) -> bool:
+def _stamps(*_when: int) -> list[tuple[int, ...]] | None:
+    """What any change to each file would alter. None if one is gone, or has changed since xpgrad's import."""
     try:
-        return not any(_is_edited(os.stat(path)) for path in _paths())
+        found = list(map(os.stat, _paths()))
     except OSError:
-        return False
+        return None
+    since, now = sys.modules["xpgrad"]._IMPORTED_AT, time.time()
+    if not found or any(since < status.st_mtime <= now for status in found):
+        return None
+    return [(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found]
+
+
+def _recent_stamps() -> list[tuple[int, ...]] | None:
+    return _stamps(len(sys.modules), int(time.monotonic()))
 
 
 def is_as_imported() -> bool:
     """False once a file has changed under this process, which may then hold some old and some new code."""
-    return _is_as_imported(len(sys.modules), int(time.monotonic()))
+    return _recent_stamps() is not None
+
+
+def _content_digest() -> str:
+    total = hashlib.sha256()
+    for path in _paths():
+        with open(path, "rb", buffering=0) as file:
+            total.update(path.removeprefix(_PACKAGE).encode() + b"\0" + file.read())
+    return total.hexdigest()
 
 
 @functools.cache
 def source_digest() -> str | None:
-    """None if the source is not there to read, as in a frozen program, or is not what was imported."""
-    total = hashlib.sha256(sys.modules["xpgrad"].__version__.encode())
-    try:
-        for path in _paths():
-            # File objects would double the time that this takes.
-            file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-            try:
-                total.update(path.removeprefix(_PACKAGE).encode() + b"\0")
-                total.update(os.read(file, os.fstat(file).st_size))
-                if _is_edited(os.fstat(file)):
-                    return None
-            finally:
-                os.close(file)
-    except OSError:
+    """None if the source is not there to read, as in a frozen program, or is not what was imported.
+
+    It goes by content, so a reinstall keeps the cache. Files are read only if their stamps are new.
+    """
+    if (stamps := _recent_stamps()) is None:
         return None
-    return total.hexdigest() if _paths() else None
+    if (content := disk_cache.read(key := disk_cache.digest(repr(stamps), *_paths()))) is None:
+        try:
+            disk_cache.write(key, content := _content_digest())
+        except OSError:
+            return None
+    return disk_cache.digest(sys.modules["xpgrad"].__version__, content)

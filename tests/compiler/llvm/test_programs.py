@@ -157,9 +157,11 @@ def test_entries_are_for_one_compiler_and_processor(monkeypatch, holder, name, v
 
 
 def test_nothing_is_written_once_the_source_has_been_edited(folder, monkeypatch):
+    cold(xp.negative, X)
+    before = set(folder.iterdir())
     monkeypatch.setattr(machine, "is_as_imported", lambda: False)
     assert_close(cold(xp.sin, X), np.sin(X))
-    assert not folder.exists()
+    assert set(folder.iterdir()) == before
 
 
 def test_where_llvm_must_load_the_code(monkeypatch):
