@@ -165,7 +165,7 @@ def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     if current_frame() is not None:
         raise UnsupportedError("Inside a transform nothing is compiled or run yet. Call profile outside it.")
     if type(f) is MethodType and isinstance(f.__func__, Jitted):
-        f, args = f.__func__, (f.__self__, *args)
+        args, f = (f.__self__, *args), f.__func__
     jitted, meter = f if isinstance(f, Jitted) else Jitted(f), Meter()
     synchronize()
     with meter.timing("all"):

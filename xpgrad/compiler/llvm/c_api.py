@@ -52,7 +52,7 @@ def lasting_words(count: int) -> np.ndarray[Any, Any]:
     start = function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(count + 16, 8)
     if not start:
         raise MemoryError
-    return np.frombuffer((ctypes.c_int64 * count).from_address(start + -start % 128), np.int64)
+    return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(start + -start % 128)), np.int64)
 
 
 def _outside_names(source: str) -> list[str]:

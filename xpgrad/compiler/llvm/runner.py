@@ -234,7 +234,9 @@ entry:
   %no_copies = icmp eq ptr %copies, null
   %no_outputs = icmp eq ptr %outputs, null
   %no_memory = or i1 %no_copies, %no_outputs
-  br i1 %no_memory, label %raise, label %bind
+  %no_list = icmp slt i64 %input_count, 0
+  %stops = or i1 %no_memory, %no_list
+  br i1 %stops, label %raise, label %bind
 bind:
   %bound = call i1 @bind(ptr %table, ptr %inputs, i64 %input_count, ptr %input_slots, ptr %copies)
   %allocator = load ptr, ptr [%header + {ALLOCATOR}]
