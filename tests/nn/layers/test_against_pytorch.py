@@ -276,6 +276,7 @@ def test_attention_in_blocks_of_any_size(block, data):
 def test_convolution_in_blocks_of_any_size(name, block, data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("xpgrad.core.primitives.sliding._BLOCK_ON_HOST", block)
+        patch.setattr("xpgrad.core.primitives.sliding._table", lambda *_: None)
         Pair(data.draw, name).check_reverse("numpy")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -51,7 +50,7 @@ def _additions_in_a_row(x: Value, axes: Shape) -> int:
 
 
 def _sum(backend: Backend, x: Value, *, axes: Shape) -> Value:
-    if dtype_of(x) == BOOL:
+    if dtype_of(x).kind == "b":
         return backend.xp.any(x, axis=axes, keepdims=True)
     if backend is not NUMPY:
         return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
@@ -72,17 +71,12 @@ reduce_sum: Linear = Linear(
 )
 
 
-@functools.lru_cache(maxsize=256)
-def _broadcast_axes(source: Shape, shape: Shape) -> Shape:
-    padded = (1,) * (len(shape) - len(source)) + source
-    return tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
-
-
 def sum_to(x: Value, shape: Shape) -> Value:
     """The transpose of broadcasting from `shape`."""
     if x.shape == shape:
         return x
-    axes = _broadcast_axes(shape, tuple(x.shape))
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple([axis for axis, size in enumerate(x.shape) if size != padded[axis]])
     return ops.reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
 
 

@@ -41,11 +41,11 @@ def _check(name: str, rank: int, shape: Shape, weight: Shape, groups: int, *, tr
 def _applied(op: Any, operands: list[Value], groups: int, axes: sliding.Axes, dtype: DType) -> Any:
     x, w, bias = operands
     rank = len(axes)
-    examples = x.shape[: -rank - 1]
-    grouped = ops.reshaped(x, (*(examples or (1,)), groups, x.shape[-rank - 1] // groups, *x.shape[-rank:]))
-    out = op(grouped, ops.reshaped(w, (groups, w.shape[0] // groups, *w.shape[1:])), axes=axes)
+    examples, image = tuple(x.shape[: -rank - 1]), tuple(x.shape[-rank - 1 :])
+    grouped = ops.reshape(x, shape=(*(examples or (1,)), groups, image[0] // groups, *image[1:]))
+    out = op(grouped, ops.reshape(w, shape=(groups, w.shape[0] // groups, *w.shape[1:])), axes=axes)
     channels = groups * out.shape[2]
-    out = ops.reshaped(out, (*examples, channels, *out.shape[3:]))
+    out = ops.reshape(out, shape=(*examples, channels, *out.shape[3:]))
     if bias is not None:
         require_shape(bias, (channels,), "The bias")
         out = ops.add(out, ops.reshaped(bias, (channels, *(1,) * rank)))
