@@ -9,7 +9,7 @@ import numpy as np
 from tests.helpers import compiled
 from xpgrad.compiler import executables
 from xpgrad.compiler.kernel import Kernel, all_steps, in_order
-from xpgrad.compiler.llvm import assembler, executable, machine, schedule
+from xpgrad.compiler.llvm import assembler, executable, loop_schedule, machine
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ def vectors_of(size):
 @contextlib.contextmanager
 def tiny_chunks():
     """Share even small kernels between threads."""
-    with compiling_afresh(), mock.patch.object(schedule, "_GRAIN", 20):
+    with compiling_afresh(), mock.patch.object(loop_schedule, "_GRAIN", 20):
         yield
 
 

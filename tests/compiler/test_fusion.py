@@ -9,7 +9,7 @@ from tests.helpers import assert_close, compiled
 from xpgrad import xp
 from xpgrad.compiler.kernel import LibraryCall, Repeat, Step, in_order
 from xpgrad.compiler.llvm import machine
-from xpgrad.compiler.llvm.tiling import Tiled
+from xpgrad.compiler.llvm.tiled import Tiled
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 20))
 

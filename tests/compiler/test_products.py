@@ -16,7 +16,8 @@ from tests.helpers import compiled
 from xpgrad import xp
 from xpgrad.compiler.kernel import LibraryCall
 from xpgrad.compiler.llvm import schedule
-from xpgrad.compiler.llvm.tiling import Tiled
+from xpgrad.compiler.llvm.tiled import Tiled
+from xpgrad.compiler.llvm.tiling import Packing
 from xpgrad.nn import functional as F
 
 FLOATS = [np.float32, np.float64]
@@ -37,7 +38,7 @@ def tiled_steps(f, *args):
     found, plan = plans.planned(f, *args)
     assert not plans.steps_of(plan, LibraryCall)
     plans.assert_in_bounds(plan)
-    return found, plans.steps_of(plan, Tiled)
+    return found, [step for step in plans.steps_of(plan, Tiled) if step.layout.header.packing != Packing.ONLY]
 
 
 VIEWS = {
@@ -76,8 +77,8 @@ def check_random_products(seed, dtype, count):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_products_of_every_shape_and_layout(dtype, always_tiled):
     steps = check_random_products(0, dtype, 150)
-    assert {step.layout.header.packs_left for step in steps} == {0, 1}
-    assert {step.left is step.statements[0].value.args[0] for step in steps} == {False, True}
+    for choice in ("packs_left", "turns_result", "packing"):
+        assert len({getattr(step.layout.header, choice) for step in steps}) == 2
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,15 +1,17 @@
 """The derivatives of a scan, each another scan.
 
-The reverse one stacks only the carry, and works each step out again on the way back. Masks travel
-through both, so what a loop discards still contributes exactly 0.
+The reverse one stacks the carry and a few products, and works the rest of each step out again on the way
+back. Masks travel through both, so what a loop discards still contributes exactly 0.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from xpgrad.ad import forward, tape, while_rules
+from xpgrad.ad.saved_products import run_recalling, worth_saving
 from xpgrad.ad.tangent_loop import scan_tangents, tangents_if
 from xpgrad.core import masks
 from xpgrad.core import primitives as ops
@@ -96,6 +98,7 @@ def _vjp(
     body_needs, like = _body_needs(loop, needs), [*invariant_vars, *carry_vars]
     for_invariants, for_carry, _ = loop.split(body_needs)
     history: list[Value] = []
+    saved: list[Var] = []
     if loop.length is None:
         outputs, loop, count = while_rules.counted(loop, args)
         if not isinstance(count, Tracer):
@@ -103,17 +106,18 @@ def _vjp(
     if loop.stops:
         outputs = loop.run(args)
     elif loop.length is not None:
-        saving = loop.body.with_outputs([*loop.body.outputs, *loop.split(loop.body.inputs)[1]])
+        saved = worth_saving(loop)
+        saving = loop.body.with_outputs([*loop.body.outputs, *saved, *loop.split(loop.body.inputs)[1]])
         outputs, history = _cut(loop._replace(body=saving).run(args), len(loop.body.outputs))
     body, may_not_run = loop.body, params["stops"]
 
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
         totals, d_carry = _cut(carry, loop.invariants)
+        recalled, slices = _cut(slices, len(saved))
         inputs, d_ys = _cut(slices, loop.carried + len(xs))
+        run = functools.partial(run_recalling, body, dict(zip(saved, recalled))) if saved else body.run
         inputs = [*invariants, *inputs]
-        _, pull = tape.record(
-            body.run, lifted(inputs) if may_not_run and is_staging() else inputs, body_needs
-        )
+        _, pull = tape.record(run, lifted(inputs) if may_not_run and is_staging() else inputs, body_needs)
         terms, d_carry, d_slices = loop.split(pull([*d_carry, *d_ys], consume=True))
         return [*map(masks.plus, totals, terms), *d_carry], d_slices
 
@@ -133,7 +137,7 @@ def _vjp(
             start,
             like,
             [*history, *xs, *d_ys],
-            [*carry_vars, *slice_vars, *map(var_like, body.outputs[loop.carried :])],
+            [*saved, *carry_vars, *slice_vars, *map(var_like, body.outputs[loop.carried :])],
             length=loop.length,
             reverse=not loop.reverse,
         )

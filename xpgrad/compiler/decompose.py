@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 
-from xpgrad.compiler import convolutions
+import numpy as np
+
+from xpgrad.compiler import convolutions, loop_motion
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.compiler.simplify import Decompositions
 from xpgrad.core import primitives as ops
+from xpgrad.core.loop import scan
 from xpgrad.core.primitives import dispersion, sliding
 from xpgrad.core.values import HOST_SCALARS, Value, dtype_of
 
@@ -34,14 +37,12 @@ def _power(x: Value, y: Value) -> Value | None:
     return result
 
 
-def _roll(x: Value, *, shift: int, axis: int) -> Value:
-    size = x.shape[axis]
-    if size == 0 or shift % size == 0:
-        return x
-    cut = size - shift % size
-    return ops.concat(
-        ops.slice_axis(x, axis, range(cut, size)), ops.slice_axis(x, axis, range(cut)), axis=axis
+def _divide(x: Value, y: Value) -> Value | None:
+    """The reciprocal of a power of two is exact, and so the product is the quotient to the bit."""
+    is_power = (
+        type(y) in (np.float32, np.float64) and 2.0**-100 < abs(y) < 2.0**100 and abs(math.frexp(y)[0]) == 0.5
     )
+    return ops.multiply(x, 1 / y) if is_power else None
 
 
 def _logaddexp(x: Value, y: Value) -> Value | None:
@@ -51,23 +52,15 @@ def _logaddexp(x: Value, y: Value) -> Value | None:
     return ops.add(ops.maximum(x, y), ops.log1p(ops.exp(ops.negative(gap))))
 
 
-def _sech_squared(x: Value) -> Value | None:
-    if not has_arithmetic(dtype_of(x)):
-        return None
-    decay = ops.exp(ops.multiply(ops.absolute(x), -2))
-    return ops.divide(ops.multiply(decay, 4), ops.square(ops.add(decay, 1)))
-
-
 FOR_KERNELS: Decompositions = {
     ops.matmul: _matmul,
     sliding.conv: convolutions.features,
     sliding.conv_transpose: convolutions.image,
     sliding.conv_kernel: convolutions.kernel,
+    scan: loop_motion.with_less_inside,
+    ops.divide: _divide,
     ops.power: _power,
-    ops.roll: _roll,
     ops.logaddexp: _logaddexp,
-    ops.logistic: lambda x: ops.divide(1, ops.add(ops.exp(ops.negative(x)), 1)),
-    ops.sech_squared: _sech_squared,
     **{op: op.in_steps for op in (dispersion.variance, dispersion.standard_deviation)},
     ops.norm_root: ops.sqrt,
     ops.clip_below: ops.maximum,

@@ -47,7 +47,7 @@ class Steps:
         self._open = [entry for entry in self._open if entry.position >= len(self.steps) - _LOOK_BACK]
 
     def fuse(self, extents: Shape, statement: Statement, reduce: Shape = ()) -> None:
-        """Add a statement that fills a whole buffer which nothing has touched yet."""
+        """Add a statement that fills a part of a buffer which nothing has touched yet."""
         used = in_order([statement])
         loads = [expr for expr in used if expr.op == "load"]
         host = next(
@@ -62,7 +62,7 @@ class Steps:
         host.kernel.reduce = host.kernel.reduce or reduce
         host.expressions.update(used)
         host.buffers.update([statement.buffer, *(load.buffer for load in loads)])
-        self._written[statement.buffer] = host.position
+        self._written[statement.buffer] = max(host.position, self._written.get(statement.buffer, 0))
         if not statement.reduces:
             host.forwarded[self._expressions.load(statement.buffer, statement.index)] = statement.value
 

@@ -54,6 +54,8 @@ class Index(NamedTuple):
 class Expr:
     """One element's value: a "literal", a "load", a loop "position", or an elementwise op by its name.
 
+    A "wrapped" is a position too, less `literal` where it is not below that.
+
     `Expressions` makes equal ones identical. `args` holds an op's operands, or an index's gathered values.
     """
 
@@ -164,6 +166,10 @@ class Kernel:
     def describe(self) -> str:
         loops = " x ".join(map(str, self.extents)) or "1"
         return f"{'reduction' if any(s.reduces for s in self.statements) else 'loop'} over {loops}"
+
+    def accesses(self) -> list[Expr | Statement]:
+        """Whatever has a buffer and an index into it."""
+        return [*(expr for expr in in_order(self.statements) if expr.op == "load"), *self.statements]
 
     def reads(self) -> set[Buffer]:
         return {expr.buffer for expr in in_order(self.statements) if expr.op == "load"}

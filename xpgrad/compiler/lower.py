@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from xpgrad.compiler.fusion import Steps
 from xpgrad.compiler.kernel import (
     Buffer,
@@ -25,6 +27,7 @@ from xpgrad.compiler.kernel import (
     c_strides,
 )
 from xpgrad.compiler.materialise import REDUCTIONS, Choice, OpCost, Role, size_of, split_axes
+from xpgrad.compiler.patchwork import margins, patchwork, with_patchworks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import Loop
@@ -115,7 +118,7 @@ class _Lowering:
     def __init__(
         self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], cost: OpCost
     ) -> None:
-        self.graph = graph = _with_late_updates(graph)
+        self.graph = graph = _with_late_updates(with_patchworks(graph))
         self.cost = cost
         self.choice = Choice(graph, cost)
         self.expressions = Expressions()
@@ -132,7 +135,7 @@ class _Lowering:
         self.node: tuple[Node, ...] = ()
         self.inlined: list[Node] = []
 
-    def run(self) -> list[Step]:
+    def run(self, stacked: Sequence[Buffer] = ()) -> list[Step]:
         handlers: dict[Role, Callable[..., None]] = {
             Role.VIEW: self.pointwise,
             Role.POINTWISE: self.pointwise,
@@ -156,7 +159,7 @@ class _Lowering:
         self.node = ()
         for atom, buffer in self.outputs:
             if type(atom) is not Var or self.buffers[atom] is not buffer:
-                self.copy(atom, buffer)
+                self.copy(atom, buffer, may_be_dropped=buffer not in stacked)
         return self.steps.steps
 
     # The value of one element
@@ -187,6 +190,10 @@ class _Lowering:
             inner = tuple(point[axis] for axis in ops.inverse_order(node.params["axes"]))
         elif primitive is ops.index:
             inner = domain.within(node.params["at"], point)
+        elif primitive is ops.roll:
+            axis = node.params["axis"]
+            wrapped = self.wrapped(point[axis], -node.params["shift"], out.shape[axis], domain)
+            inner = (*point[:axis], wrapped, *point[axis + 1 :])
         elif primitive is ops.take:
             return self.taken(source, node.inputs[1], point, domain)
         elif primitive is ops.broadcast_to or primitive is ops.fill:
@@ -197,6 +204,14 @@ class _Lowering:
             ]
             return self.expressions.make(primitive.name, out.dtype, tuple(args))
         return self.value(source, inner, domain)
+
+    def wrapped(self, position: Index, shift: int, size: int, domain: _Domain) -> Index:
+        if not any(position.strides) and not position.gathers:
+            return position._replace(offset=(position.offset + shift) % size)
+        if shift % size == 0:
+            return position
+        moved, limit = position._replace(offset=position.offset + shift % size), np.int64(size)
+        return domain.gathered(self.expressions.make("wrapped", limit.dtype, index=moved, literal=limit))
 
     def taken(self, source: Atom, ids: Atom, point: Point, domain: _Domain) -> Expr:
         rank = len(ids.shape)
@@ -231,14 +246,14 @@ class _Lowering:
             )
             self.steps.append(Kernel(domain.extents, [statement], loops), buffer)
 
-    def copy(self, atom: Atom, buffer: Buffer) -> None:
+    def copy(self, atom: Atom, buffer: Buffer, *, may_be_dropped: bool = True) -> None:
         if buffer.size == 0:
             return
         domain = _Domain(atom.shape)
         statement = self.statement(
             buffer, domain.flat(domain.point, atom.shape), self.value(atom, domain.point, domain)
         )
-        if type(atom) is Var and atom in self.buffers:
+        if may_be_dropped and type(atom) is Var and atom in self.buffers:
             self.steps.append(Copy(domain.extents, [statement]), buffer)
         else:
             self.steps.fuse(domain.extents, statement)
@@ -284,7 +299,14 @@ class _Lowering:
         if node.primitive is ops.concat:
             axis = node.params["axis"]
             for part, span in zip(node.inputs, ops.concat_spans(node.inputs, axis)):
-                self.update(buffer, shape, part, ops.along(shape, axis, span), None)
+                self.update(buffer, shape, part, ops.along(shape, axis, span), None, is_first=True)
+            return
+        if node.primitive is patchwork:
+            zero = buffer.dtype.type(0)
+            for at in (blank := margins(shape, node.params["regions"])):
+                self.update(buffer, shape, zero, at, None)
+            for part, at in zip(node.inputs, node.params["regions"]):
+                self.update(buffer, shape, part, at, None, is_first=blank != [tuple(map(range, shape))])
             return
         self.copy(node.inputs[0], buffer)
         combine = None if node.primitive in (ops.index_update, ops.scatter_replace) else "add"
@@ -299,12 +321,25 @@ class _Lowering:
             statement = self.statement(buffer, index, self.value(part, domain.point, domain), combine)
             self.steps.append(Kernel(domain.extents, [statement], serial=domain.loops(range(rank))), buffer)
 
-    def update(self, buffer: Buffer, shape: Shape, part: Atom, at: ops.Region, combine: str | None) -> None:
-        if size_of(part):
-            domain = _Domain(part.shape)
+    def update(
+        self,
+        buffer: Buffer,
+        shape: Shape,
+        part: Atom,
+        at: ops.Region,
+        combine: str | None,
+        *,
+        is_first: bool = False,
+    ) -> None:
+        """With `is_first`, nothing else writes to that region."""
+        if 0 not in (own := ops.region_shape(at)):
+            domain = _Domain(own)
             index = domain.flat(domain.within(at, domain.point), shape)
             statement = self.statement(buffer, index, self.value(part, domain.point, domain), combine)
-            self.steps.append(Kernel(domain.extents, [statement]), buffer)
+            if is_first:
+                self.steps.fuse(domain.extents, statement)
+            else:
+                self.steps.append(Kernel(domain.extents, [statement]), buffer)
 
     def strided(self, atom: Var) -> Strided:
         if size_of(atom) == 0:
@@ -361,7 +396,7 @@ class _Lowering:
         outputs = [carry.following for carry in carries]
         stacks = zip(made[loop.carried :], loop.body.outputs[loop.carried :])
         outputs += [pointer(buffer, atom, moves=True) for buffer, atom in stacks]
-        body = _Lowering(loop.body, inputs, outputs, self.cost).run()
+        body = _Lowering(loop.body, inputs, outputs, self.cost).run(outputs[loop.carried :])
         if not loop.stops:
             return self.steps.append(Repeat(loop.length, body, cursors, carries), *made)
         steps: list[Step] = [Repeat(loop.length, body, [], carries, carries[0].current)]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import TypeAlias
 
 from xpgrad.compiler.convolutions import is_contraction
 from xpgrad.compiler.kernel import has_arithmetic
+from xpgrad.compiler.patchwork import patchwork
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
 from xpgrad.core.loop import scan
@@ -29,8 +30,9 @@ _VIEWS = {ops.reshape, ops.permute, ops.broadcast_to, ops.index}
 
 # The repeated work, per element, that is worth a buffer: one that stays in cache, and one that does not.
 _CACHE_BYTES = 1 << 20
-_WORTH_A_SMALL_BUFFER, _WORTH_A_LARGE_BUFFER = 4, 16
+_WORTH_A_SMALL_BUFFER, _WORTH_A_LARGE_BUFFER = 6, 16
 _MOST_INLINED = 64
+_MOST_VISITS = 16
 
 
 class Role(Enum):
@@ -50,9 +52,9 @@ def role_of(node: Node, cost: OpCost) -> Role:
     if isinstance(primitive, Elementwise):
         known = cost(primitive.name, node.inputs[-1].dtype, node.outputs[0].dtype) is not None
         return Role.POINTWISE if known else Role.LIBRARY
-    if primitive in (ops.fill, ops.iota, ops.take):
+    if primitive in (ops.fill, ops.iota, ops.take, ops.roll):
         return Role.POINTWISE
-    if primitive in (ops.concat, ops.index_update, ops.scatter_replace):
+    if primitive in (ops.concat, patchwork, ops.index_update, ops.scatter_replace):
         return Role.ASSEMBLY
     if primitive is scan:
         return Role.LOOP
@@ -130,7 +132,7 @@ class Choice:
     def _own_cost(self, node: Node) -> int:
         if isinstance(node.primitive, Elementwise):
             return self._cost(node.primitive.name, node.inputs[-1].dtype, node.outputs[0].dtype) or 0
-        return 2 if node.primitive is ops.take else 0
+        return 2 if node.primitive is ops.take else int(node.primitive is ops.roll)
 
     def _store_what_is_reused(self) -> None:
         # What one element costs to work out again: operands that are broadcast will be stored first.
@@ -140,25 +142,30 @@ class Choice:
             if out not in self.stored:
                 full_size = [var for var in _variables(node) if size_of(var) >= size_of(out)]
                 cost[out] = min(self._own_cost(node) + sum(cost[var] for var in full_size), _MOST_INLINED)
-        demand: dict[Var, int] = defaultdict(int)
+        # The elements that each visit wants. Users in one kernel that want the same ones share a visit.
+        visits: dict[Var, dict[Hashable, int]] = defaultdict(dict)
         for node, role in reversed(self._nodes):
             out = node.outputs[0]
-            size = size_of(out)
+            size, own = size_of(out), visits.pop(out, {})
             if role is Role.POINTWISE and out not in self.stored and self._own_cost(node):
-                worth = (
-                    _WORTH_A_SMALL_BUFFER
-                    if size * out.dtype.itemsize <= _CACHE_BYTES
-                    else _WORTH_A_LARGE_BUFFER
-                )
-                if cost[out] * (demand[out] - size) > worth * size:
+                is_small = size * out.dtype.itemsize <= _CACHE_BYTES
+                worth = _WORTH_A_SMALL_BUFFER if is_small else _WORTH_A_LARGE_BUFFER
+                # Reading it back would cost one, too.
+                if (cost[out] - 1) * (sum(own.values()) - size) > worth * size:
                     self.stored.add(out)
+            if out in self.stored:
+                own = {out: size}
             for var in _variables(node):
                 if role not in (Role.VIEW, Role.POINTWISE):
-                    demand[var] += size_of(var)
+                    visits[var][out, var] = size_of(var)
                 elif size_of(var) == 1 < size:
-                    demand[var] += 1  # It is worked out once, before the loops.
+                    visits[var].update(dict.fromkeys(own, 1))  # It is worked out once, before the loops.
+                elif len(own) > _MOST_VISITS:
+                    visits[var][out, var] = sum(own.values())
+                elif isinstance(node.primitive, Elementwise):
+                    visits[var].update(own)
                 else:
-                    demand[var] += size if out in self.stored else demand[out]
+                    visits[var].update({(out, number): count for number, count in enumerate(own.values())})
 
     def _bound_expressions(self) -> None:
         inlined: dict[Var, int] = {}

@@ -48,10 +48,10 @@ class _Rewriter(Staging):
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         if primitive is custom_call:
             return self.replay(params["body"], args)
+        if (shorter := self._shortcut(primitive, args, params)) is not None:
+            return shorter
         if primitive is scan:
             params = {**params, "body": simplify(params["body"], self.decompositions)}
-        elif (shorter := self._shortcut(primitive, args, params)) is not None:
-            return shorter
         names = [
             arg.var if type(arg) is Staged else repr(arg) if type(arg) in PYTHON_SCALARS else literal_key(arg)
             for arg in args

@@ -10,6 +10,7 @@ from xpgrad.compiler.decompose import FOR_KERNELS
 from xpgrad.compiler.kernel import Buffer, LibraryCall, Plan, Repeat, Step, Strided, all_steps
 from xpgrad.compiler.llvm import element_ops, machine, runner
 from xpgrad.compiler.llvm.batches import Batches
+from xpgrad.compiler.llvm.loop_schedule import Scheduled
 from xpgrad.compiler.llvm.program import (
     KERNEL,
     LIBRARY,
@@ -23,7 +24,7 @@ from xpgrad.compiler.llvm.program import (
     Window,
 )
 from xpgrad.compiler.llvm.render import Rendered, render
-from xpgrad.compiler.llvm.schedule import Generated, Scheduled, schedule
+from xpgrad.compiler.llvm.schedule import Generated, schedule
 from xpgrad.compiler.llvm.workshop import Workshop
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable

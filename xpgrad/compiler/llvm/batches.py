@@ -26,8 +26,8 @@ class Batches:
     def add(self, function: Rendered, *, shared: bool) -> str:
         name = "kernel_" + digest(function.body, *sorted(function.declarations))
         if name not in self._code and self._code.setdefault(name, machine.kernels.get(name)) is None:
-            if function.words:
-                # It takes its shapes as words, so other graphs will look for it on disk by its text alone.
+            if function.is_common:
+                # Other graphs will look for it on disk by its text alone.
                 self._shop.start(*self._job({name: function}))
             else:
                 if self._is_full():

@@ -179,7 +179,7 @@ class Builder:
             zip((counter, *current), (start, *carried), (following, *results)), first_line
         ):
             self.lines[line] += f"phi {phi.type} [{old.name}, %{before}], [{new.name}, %{self.block}]"
-        self.lines.append(f"br {self.compare('ne', following, stop)}, label %{head}, label %{after}")
+        self.lines.append(f"br {self.compare('slt', following, stop)}, label %{head}, label %{after}")
         self.begin(after)
         return results
 

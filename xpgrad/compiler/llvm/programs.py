@@ -108,8 +108,11 @@ def program_for(graph: Graph) -> Program:
     name = None
     with machine.lock:
         with suppress(NoStableName):
-            if machine.has_disk() and (found := _recall(name := graph_digest(graph), graph)) is not None:
-                return found
+            if machine.has_disk():
+                # A scatter has one chunk for each thread.
+                name = f"{graph_digest(graph)} on {thread_count()} threads"
+                if (found := _recall(name, graph)) is not None:
+                    return found
         program = _assemble(graph)
         if name is not None:
             with suppress(NoStableName):

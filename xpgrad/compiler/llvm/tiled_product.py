@@ -16,7 +16,7 @@ from xpgrad.compiler.llvm.block_moves import TABLE_SLACK, leading_runs
 from xpgrad.compiler.llvm.builder import Reg, constant
 from xpgrad.compiler.llvm.routines import Array, Routine, Word
 from xpgrad.compiler.llvm.runner import SCRATCH_BYTES
-from xpgrad.compiler.llvm.tiling import MOST_ROWS, SHORT_TILE, Header, Tile, Walks
+from xpgrad.compiler.llvm.tiling import MOST_ROWS, SHORT_TILE, Header, Packing, Tile, Walks
 
 _OPERAND_WORDS = 6
 _CACHE_LINE = 64
@@ -41,10 +41,10 @@ def _padded(tile: Tile, count: int) -> int:
 
 
 def _sweep(tile: Tile, height: int, at_once: int) -> Routine:
-    """(left, panels, their distance, result, rows, columns, terms, whether to add to the result)."""
+    """(left, panels, their length, result, rows, columns, terms, whether to add to the result)."""
     b, element, lanes = Routine(), tile.element, tile.lanes
     left = _Matrix(b.array_parameter(element), b.array_parameter(), b.array_parameter())
-    panels, distance = b.array_parameter(element), b.word_parameter()
+    panels, length = b.array_parameter(element), b.word_parameter()
     result = _Matrix(b.array_parameter(element), b.array_parameter(), b.array_parameter())
     row_count, column_count, term_count, adds = (b.word_parameter() for _ in range(4))
     zeros, start = [constant(0, element, lanes)] * (height * tile.vectors), b.word(0).reg
@@ -53,7 +53,7 @@ def _sweep(tile: Tile, height: int, at_once: int) -> Routine:
         own, places = left.rows + first, result.rows + first
         rows = [left.start + own[n] for n in range(height)]
         with b.each(0, column_count, tile.width) as column:
-            panel, corner = panels + column * distance, result.start + result.columns[column]
+            panel, corner = panels + column * length, result.start + result.columns[column]
             # Each panel fetches one row of the next tile.
             ahead = left.start + own[column // tile.width % height + height]
 
@@ -189,44 +189,45 @@ class _Task:
             self.fixed_table("block_columns", most_columns, lambda n: n),
         )
         direct, tall = leading_runs(b, [result.columns], columns, width), self.tall_rows(rows)
+        packing, length = self.setting("packing"), self.setting("panel_length")
+        multiplies = b.compare("ne", packing.reg, Packing.ONLY.value)
+        shared = b.choose(multiplies, right, result_start) + first_column * length
         with b.each(0, terms, run) as done:
-            count = (terms - done).at_most(run)
-            left_terms, right_terms = (
-                self.table(walk, first_term + done, count, most_terms)
-                for walk in ("left_terms", "right_terms")
-            )
-            with b.given(packs):
-                # The rows past the end are packed too, since a tile reads them.
-                self.move(
-                    packed.transposed,
-                    _Matrix(left, left_terms, left_rows),
-                    count,
-                    (rows + (tile.rows - 1)).rounded_up(strip),
-                )
-            self.move(panels, _Matrix(right, right_terms, right_columns), count, columns.rounded_up(width))
-            factor = self.choose(packs, packed, _Matrix(left, left_rows, left_terms))
-            with b.each(0, 2) as is_indirect:
-                start = is_indirect * direct
-                size = Word(b, b.select(is_indirect > 0, (columns - direct).reg, direct.reg))
-                target, own = (
-                    self.choose(is_indirect > 0, block, result),
-                    (panels.start + start * (run + 1), run + 1),
-                )
-                with b.given(size > 0):
-                    with b.given(tall > 0):
-                        b.run(f"{tile.name}.tall", *factor, *own, *target, tall, size, count, done)
-                    with b.given(tall < rows):
-                        rest = *factor.after(tall), *own, *target.after(tall), rows - tall
-                        b.run(f"{tile.name}.short", *rest, size, count, done)
-        with b.given(direct < columns):
+            first, count = first_term + done, (terms - done).at_most(run)
+            own = b.choose(packing > Packing.IN_TASKS.value, shared + first * width, panels.start)
+            with b.given(packing < Packing.DONE.value):
+                source = _Matrix(right, self.table("right_terms", first, count, most_terms), right_columns)
+                self.move(panels._replace(start=own), source, count, columns.rounded_up(width))
+            with b.given(multiplies):
+                factor = _Matrix(left, left_rows, self.table("left_terms", first, count, most_terms))
+                with b.given(packs):
+                    # The rows past the end are packed too, since a tile reads them.
+                    self.move(
+                        packed.transposed,
+                        factor.transposed,
+                        count,
+                        (rows + (tile.rows - 1)).rounded_up(strip),
+                    )
+                factor = self.choose(packs, packed, factor)
+                with b.each(0, 2) as is_indirect:
+                    size = Word(b, b.select(is_indirect > 0, (columns - direct).reg, direct.reg))
+                    target, start = (
+                        self.choose(is_indirect > 0, block, result),
+                        own + is_indirect * direct * length,
+                    )
+                    with b.given(size > 0):
+                        with b.given(tall > 0):
+                            b.run(
+                                f"{tile.name}.tall", *factor, start, length, *target, tall, size, count, done
+                            )
+                        with b.given(tall < rows):
+                            rest = *factor.after(tall), start, length, *target.after(tall), rows - tall
+                            b.run(f"{tile.name}.short", *rest, size, count, done)
+        with b.given(b.binary("and", multiplies, direct < columns)):
             target, size, turns = result.after(0, direct), columns - direct, self.setting("turns_result") > 0
-            self.move(
-                *(self.choose(turns, matrix.transposed, matrix) for matrix in (target, block)),
-                *(
-                    Word(b, b.select(turns, one.reg, other.reg))
-                    for one, other in ((size, rows), (rows, size))
-                ),
-            )
+            target, block = (self.choose(turns, matrix.transposed, matrix) for matrix in (target, block))
+            height = Word(b, b.select(turns, size.reg, rows.reg))
+            self.move(target, block, height, size + rows - height)
 
 
 @functools.cache

@@ -9,10 +9,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
-
-from xpgrad.compiler.kernel import Buffer, Contraction, Expr, Kernel
-from xpgrad.compiler.llvm.block_moves import MOST_AXES, walk_words
 
 MOST_ROWS, SHORT_TILE = 576, 4
 # The length of a task's rows, and of its runs of terms. Its packed panels must stay in the second cache.
@@ -23,13 +21,17 @@ _COPY, _TRANSPOSE, _GATHER, _SCATTER = 0.2, 0.4, 0.8, 1.5
 _FETCH = 0.15
 # The share of a task that threads are expected to wait for the last one.
 _IDLE = 0.3
-_TILE_CYCLES, _TASK_CYCLES = 30, 500
+# To hand an element of the result to another thread.
+_MIGRATION = 0.5
+_TILE_CYCLES, _TASK_CYCLES, _STEP_CYCLES = 30, 500, 4000
 # Less work than this is not worth handing to another thread.
 _CHUNK_CYCLES = 12_000
-_MOST_PARTIAL_ELEMENTS = 1 << 20
+_MOST_PARTIAL_ELEMENTS, _MOST_PACKED_BYTES = 1 << 20, 4 << 20
 
 # Extents and strides, outermost first.
 Walk: TypeAlias = tuple[tuple[int, int], ...]
+# How many parts the rows, the columns and the terms are cut into.
+Parts: TypeAlias = tuple[int, int, int]
 
 
 class Tile(NamedTuple):
@@ -66,7 +68,9 @@ class Tile(NamedTuple):
     def most_terms(self) -> int:
         return _SIDE_BYTES // self.itemsize
 
-    most_columns = most_terms
+    @property
+    def most_columns(self) -> int:
+        return self.most_terms
 
 
 class Walks(NamedTuple):
@@ -82,6 +86,16 @@ class Walks(NamedTuple):
     panel_columns: Walk = ()
 
 
+class Packing(IntEnum):
+    """What a step does about the right operand's panels."""
+
+    IN_TASKS = 0
+    # It writes them as its result, and does nothing else.
+    ONLY = 1
+    # Its right operand is such a result.
+    DONE = 2
+
+
 class Header(NamedTuple):
     """Each part of the terms writes a whole result, `result_size` further on. Terms go `run` at a time."""
 
@@ -93,8 +107,10 @@ class Header(NamedTuple):
     terms_parts: int
     row_unit: int
     run: int
-    packs_left: int
-    turns_result: int
+    panel_length: int
+    packing: Packing
+    packs_left: bool
+    turns_result: bool
     result_size: int
     tasks: int
     tasks_per_chunk: int
@@ -105,37 +121,9 @@ class Layout(NamedTuple):
     header: Header
     walks: Walks
 
-
-class Tiled(Kernel):
-    """A contraction that is `left @ right`."""
-
-    __slots__ = ("layout", "left", "right", "tile")
-    layout: Layout
-    left: Expr
-    right: Expr
-    tile: Tile
-
     @property
-    def chunks(self) -> int:
-        return -(-self.layout.header.tasks // self.layout.header.tasks_per_chunk)
-
-    def describe(self) -> str:
-        header, batch = self.layout.header, _size(self.layout.walks.result_batch)
-        stack = f"{batch} x " * (batch > 1)
-        return f"product of {stack}{header.rows} x {header.terms} and {header.terms} x {header.columns}"
-
-    def operands(self) -> list[tuple[Buffer, int]]:
-        return [
-            (access.buffer, access.index.offset) for access in (self.left, self.right, self.statements[0])
-        ]
-
-    def words(self) -> tuple[int, ...]:
-        """The header, where each walk starts, and the walks."""
-        starts, rest = [], list[int]()
-        for walk in self.layout.walks:
-            starts.append(len(Header._fields) + len(Walks._fields) + len(rest))
-            rest += walk_words(walk)
-        return (*self.layout.header, *starts, *rest)
+    def packs_ahead(self) -> bool:
+        return self.header.packing == Packing.DONE
 
 
 def _walk(extents: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -> Walk:
@@ -148,7 +136,7 @@ def _walk(extents: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -
     return tuple(walk)
 
 
-def _size(walk: Walk) -> int:
+def size_of(walk: Walk) -> int:
     return math.prod(extent for extent, _ in walk)
 
 
@@ -162,7 +150,7 @@ def _share_in_runs(walk: Walk, length: int) -> float:
 def _packing(tile: Tile, rows: Walk, columns: Walk) -> float:
     copied, transposed = _share_in_runs(columns, tile.strip), _share_in_runs(rows, 16 // tile.itemsize)
     cycles = copied * _COPY + (1 - copied) * (transposed * _TRANSPOSE + (1 - transposed) * _GATHER)
-    return cycles * (tile.itemsize / 4) ** 0.5
+    return cycles * math.sqrt(tile.itemsize / 4)
 
 
 def _reading(tile: Tile, walks: Walks) -> tuple[float, float]:
@@ -183,59 +171,103 @@ def _counts(least: int, most: int) -> Iterator[int]:
         count *= 2
 
 
-def _layout(tile: Tile, walks: Walks) -> Layout:
-    batch, rows, columns, terms = map(
-        _size, (walks.result_batch, walks.result_rows, walks.result_columns, walks.left_terms)
-    )
-    panels, size = -(-columns // tile.width), batch * rows * columns
-    along, across = (_share_in_runs(walk, tile.strip) for walk in (walks.result_columns, walks.result_rows))
-    is_direct = len(walks.result_columns) == 1 or _share_in_runs(walks.result_columns, tile.width) == 1
-    turns = across > along
-    storing = (
-        across * _TRANSPOSE + (1 - across) * _SCATTER if turns else along * _COPY + (1 - along) * _SCATTER
-    )
-    storing *= size * (columns % tile.width / columns if is_direct and along else 1)
-    row_unit = math.lcm(tile.rows, tile.strip) if turns else tile.rows
-    row_units = -(-rows // row_unit)
-    swept = batch * panels * max(rows + rows % 2, SHORT_TILE)
-    fixed = swept * (terms * tile.vectors / 2 + _TILE_CYCLES / tile.rows * -(-terms // tile.most_terms))
-    packing_right = (
-        batch * terms * panels * tile.width * _packing(tile, walks.right_terms, walks.right_columns)
-    )
-    packing_left = batch * terms * rows * (_packing(tile, walks.left_terms, walks.left_rows) + _FETCH)
-    for_task, for_panel = (batch * terms * rows * cycles for cycles in _reading(tile, walks))
+class _Costs:
+    """Of one product, with one choice of the left operand."""
 
-    def packs(by_columns: int) -> bool:
-        return packing_left * by_columns < for_task * by_columns + for_panel * panels
+    def __init__(self, tile: Tile, walks: Walks, uses: int) -> None:
+        self.tile, self.walks, self.uses = tile, walks, uses
+        sizes = map(size_of, (walks.result_batch, walks.result_rows, walks.result_columns, walks.left_terms))
+        self.batch, self.rows, self.columns, self.terms = batch, rows, columns, terms = tuple(sizes)
+        self.panels, self.size = -(-columns // tile.width), batch * rows * columns
+        along, across = (
+            _share_in_runs(walk, tile.strip) for walk in (walks.result_columns, walks.result_rows)
+        )
+        is_direct = len(walks.result_columns) == 1 or _share_in_runs(walks.result_columns, tile.width) == 1
+        self.turns = across > along
+        quick, cycles = (across, _TRANSPOSE) if self.turns else (along, _COPY)
+        indirect = columns % tile.width / columns if is_direct and along else 1
+        self.storing = self.size * indirect * (quick * cycles + (1 - quick) * _SCATTER)
+        self.row_unit = max(tile.strip if self.turns else 1, math.gcd(tile.rows, SHORT_TILE))
+        swept = batch * self.panels * max(rows + rows % 2, SHORT_TILE)
+        self.sweeping = swept * (
+            terms * tile.vectors / 2 + _TILE_CYCLES / tile.rows * -(-terms // tile.most_terms)
+        )
+        self.packed = batch * terms * self.panels * tile.width
+        self.packing_right = self.packed * _packing(tile, walks.right_terms, walks.right_columns)
+        self.packing_left = (
+            batch * terms * rows * (_packing(tile, walks.left_terms, walks.left_rows) + _FETCH)
+        )
+        self.for_task, self.for_panel = (batch * terms * rows * cycles for cycles in _reading(tile, walks))
 
-    def estimate(parts: tuple[int, int, int]) -> float:
+    def left(self, parts: Parts) -> tuple[float, bool]:
+        """The cost of the left operand, and whether tasks pack it."""
+        reading = self.for_task * parts[1] + self.for_panel * self.panels
+        return min((reading, False), (self.packing_left * parts[1], True))
+
+    def right(self, parts: Parts) -> tuple[float, bool]:
+        """The cost of the right operand, and whether it is packed ahead."""
+        in_tasks = (self.packing_right + self.packed * _FETCH) * parts[0], False
+        if self.batch > 1 or self.packed * self.tile.itemsize > _MOST_PACKED_BYTES * min(self.uses, 16):
+            return in_tasks
+        ahead = (self.packing_right + 2 * self.packed * _FETCH + _STEP_CYCLES) / self.uses
+        return min(in_tasks, (ahead + self.packed * _FETCH / 2 * parts[0], True))
+
+    def total(self, parts: Parts) -> float:
         by_rows, by_columns, by_terms = parts
-        tasks = batch * by_rows * by_columns * by_terms
-        total = fixed + packing_right * by_rows
-        total += min(packing_left * by_columns, for_task * by_columns + for_panel * panels)
-        total += storing * by_terms + (size * by_terms * 0.6 + 3000) * (by_terms > 1)
-        total += tasks * (_TASK_CYCLES + terms / by_terms + rows / by_rows)
+        tasks = self.batch * by_rows * by_columns * by_terms
+        total = self.sweeping + self.left(parts)[0] + self.right(parts)[0] + self.storing * by_terms
+        total += (self.size * by_terms * 0.6 + _STEP_CYCLES) * (by_terms > 1)
+        total += tasks * (_TASK_CYCLES + self.terms / by_terms + self.rows / by_rows)
+        # The loops before and after give each thread whole rows.
+        if self.batch == 1 and tasks > 1 and (by_columns if self.turns else by_rows) == 1:
+            total += self.size * _MIGRATION
         return total + (total if tasks == 1 else max(_IDLE * total / tasks, _CHUNK_CYCLES / 2))
 
-    least = -(-row_units // (MOST_ROWS // row_unit)), -(-panels * tile.width // tile.most_columns)
-    options = [(a, b, 1) for a in _counts(least[0], row_units) for b in _counts(least[1], panels)]
-    most_parts = min(terms // tile.most_terms, _MOST_PARTIAL_ELEMENTS // size)
-    options += [(*least, count) for count in _counts(4, most_parts) if count > 1]
-    parts = min(options, key=estimate)
-    cycles, tasks = estimate(parts), batch * math.prod(parts)
-    own_terms = -(-terms // (tile.strip * parts[2])) * tile.strip
-    run = -(-own_terms // (-(-own_terms // tile.most_terms) * tile.strip)) * tile.strip
-    chunks = max(min(int(cycles // _CHUNK_CYCLES), tasks, 1024), 1)
-    header = Header(
-        rows, columns, terms, *parts, row_unit, run, packs(parts[1]), turns, size, tasks, -(-tasks // chunks)
-    )
-    panel_columns = (panels, (run + 1) * tile.width), (tile.width, 1)
-    return Layout(cycles, header, walks._replace(panel_columns=panel_columns))
+    def options(self) -> list[Parts]:
+        tile, row_units = self.tile, -(-self.rows // self.row_unit)
+        least = (
+            -(-row_units // (MOST_ROWS // self.row_unit)),
+            -(-self.panels * tile.width // tile.most_columns),
+        )
+        most_rows = max(self.rows // (2 * SHORT_TILE), least[0])
+        options = [(a, b, 1) for a in _counts(least[0], most_rows) for b in _counts(least[1], self.panels)]
+        most_parts = min(self.terms // tile.most_terms, _MOST_PARTIAL_ELEMENTS // self.size)
+        return options + [(*least, count) for count in _counts(4, most_parts) if count > 1]
+
+    def layout(self) -> Layout:
+        tile, parts = self.tile, min(self.options(), key=self.total)
+        cycles, tasks, ahead = self.total(parts), self.batch * math.prod(parts), self.right(parts)[1]
+        own_terms = -(-self.terms // (tile.strip * parts[2])) * tile.strip
+        run = -(-own_terms // (-(-own_terms // tile.most_terms) * tile.strip)) * tile.strip
+        chunks = max(min(int(cycles // _CHUNK_CYCLES), tasks, 1024), 1)
+        # The spare row keeps panels from falling in the same cache sets.
+        length = (self.terms if ahead else run) + 1
+        header = Header(
+            *(self.rows, self.columns, self.terms, *parts, self.row_unit, run, length),
+            packing=Packing.DONE if ahead else Packing.IN_TASKS,
+            packs_left=self.left(parts)[1],
+            turns_result=self.turns,
+            result_size=self.size,
+            tasks=tasks,
+            tasks_per_chunk=-(-tasks // chunks),
+        )
+        panel_columns = (self.panels, length * tile.width), (tile.width, 1)
+        return Layout(cycles, header, self.walks._replace(panel_columns=panel_columns))
+
+
+def packing_layout(tile: Tile, product: Layout) -> Layout:
+    old = product.header
+    by_columns, by_terms = -(-old.columns // tile.most_columns), -(-old.terms // 64)
+    header = old._replace(rows=1, rows_parts=1, columns_parts=by_columns, terms_parts=by_terms, result_size=0)
+    chunks = max(min(old.terms * old.columns // (2 * _CHUNK_CYCLES), 64), 1)
+    tasks = by_columns * by_terms
+    header = header._replace(packing=Packing.ONLY, tasks=tasks, tasks_per_chunk=-(-tasks // chunks))
+    return product._replace(header=header)
 
 
 @functools.lru_cache(maxsize=256)
-def _best_layout(
-    tile: Tile, extents: Sequence[int], reduce: Sequence[int], *strides: Sequence[int]
+def best_layout(
+    tile: Tile, extents: Sequence[int], reduce: Sequence[int], uses: Sequence[int], *strides: Sequence[int]
 ) -> tuple[Layout, bool]:
     """Also whether the second operand is the left one."""
     *factors, result = strides
@@ -247,20 +279,7 @@ def _best_layout(
         rows = [axis for axis in kept if not right[axis]]
         columns = [axis for axis in kept if right[axis] and not left[axis]]
         pairs = [(left, batch), (right, batch), (result, batch), (left, rows), (result, rows)]
-        pairs += [(right, columns), (result, columns), (left, reduce), (right, reduce)]
-        options.append((_layout(tile, Walks(*[_walk(extents, *pair) for pair in pairs])), swapped))
+        pairs += [(right, columns), (result, columns), (left, list(reduce)), (right, list(reduce))]
+        walks = Walks(*[_walk(extents, *pair) for pair in pairs])
+        options.append((_Costs(tile, walks, uses[not swapped]).layout(), swapped))
     return min(options, key=lambda option: option[0].cycles)
-
-
-def tiled(kernel: Contraction, vector_bytes: int, registers: int) -> Tiled | None:
-    """None if there is no tiled code for it."""
-    (statement,) = kernel.statements
-    dtype, factors = statement.value.dtype, statement.value.args
-    if dtype.kind != "f" or len(kernel.extents) > MOST_AXES:
-        return None
-    result = Tiled(kernel.extents, [statement], kernel.reduce)
-    result.tile = Tile.fitting(dtype.itemsize, vector_bytes, registers)
-    strides = [access.index.strides for access in (*factors, statement)]
-    result.layout, swapped = _best_layout(result.tile, kernel.extents, kernel.reduce, *strides)
-    result.left, result.right = factors[::-1] if swapped else factors
-    return result
