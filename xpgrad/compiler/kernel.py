@@ -149,7 +149,7 @@ def in_order(statements: Iterable[Statement]) -> list[Expr]:
 class Kernel:
     """Nested loops over `extents`. An axis is parallel unless it is in `reduce` or `serial`."""
 
-    __slots__ = ("extents", "reduce", "serial", "statements")
+    __slots__ = ("_ordered", "extents", "reduce", "serial", "statements")
 
     def __init__(
         self, extents: Shape, statements: list[Statement], reduce: Shape = (), serial: Shape = ()
@@ -158,6 +158,14 @@ class Kernel:
         self.statements = statements
         self.reduce = reduce
         self.serial = serial
+        self._ordered: tuple[list[Statement], list[Expr]] = [], []
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """Operands first."""
+        if self._ordered[0] != self.statements:
+            self._ordered = list(self.statements), in_order(self.statements)
+        return self._ordered[1]
 
     @property
     def nodes(self) -> list[Node]:
@@ -169,10 +177,10 @@ class Kernel:
 
     def accesses(self) -> list[Expr | Statement]:
         """Whatever has a buffer and an index into it."""
-        return [*(expr for expr in in_order(self.statements) if expr.op == "load"), *self.statements]
+        return [*(expr for expr in self.expressions if expr.op == "load"), *self.statements]
 
     def reads(self) -> set[Buffer]:
-        return {expr.buffer for expr in in_order(self.statements) if expr.op == "load"}
+        return {expr.buffer for expr in self.expressions if expr.op == "load"}
 
     def buffers(self) -> set[Buffer]:
         return self.reads() | {statement.buffer for statement in self.statements}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from xpgrad.compiler.kernel import Buffer, Index, Kernel, Plan, Step, c_strides, in_order
+from xpgrad.compiler.kernel import Buffer, Index, Kernel, Plan, Step, c_strides
 from xpgrad.core import primitives as ops
 
 
 def _cannot_fail(step: Step) -> bool:
-    return isinstance(step, Kernel) and all(e.op != ops.wrap_index.name for e in in_order(step.statements))
+    return isinstance(step, Kernel) and all(e.op != ops.wrap_index.name for e in step.expressions)
 
 
 def overwritable(plan: Plan) -> frozenset[tuple[int, int]]:
@@ -32,7 +32,7 @@ def overwritable(plan: Plan) -> frozenset[tuple[int, int]]:
             break
         assert isinstance(step, Kernel)
         in_step, size = Index(0, c_strides(step.extents)), math.prod(step.extents)
-        loads = [expr for expr in in_order(step.statements) if expr.op == "load"]
+        loads = [expr for expr in step.expressions if expr.op == "load"]
         read = {load.buffer for load in loads} - {load.buffer for load in loads if load.index != in_step}
         sources = [x for x in read if x in inputs and last[x] is step and x.size == size]
         for statement in step.statements:

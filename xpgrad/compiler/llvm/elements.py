@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from xpgrad.backends.base import DType
-from xpgrad.compiler.kernel import Buffer, Expr, Index, Statement, has_arithmetic, in_order
+from xpgrad.compiler.kernel import Buffer, Expr, Index, Statement, has_arithmetic
 from xpgrad.compiler.llvm import element_ops
 from xpgrad.compiler.llvm.builder import Builder, Reg, constant, element_type, lane_numbers, vector_type
 from xpgrad.compiler.llvm.loop_schedule import LARGEST_FIXED, Scheduled, axes_of, wraps_along
@@ -37,7 +37,7 @@ class Elements:
     def __init__(self, kernel: Scheduled) -> None:
         self.kernel = kernel
         self.b = Builder()
-        self.depends = axes_of(in_order(kernel.statements))
+        self.depends = axes_of(kernel.expressions)
         self.origins: dict[Buffer, int] = {}
         for access in kernel.accesses():
             self.origins.setdefault(access.buffer, access.index.offset)

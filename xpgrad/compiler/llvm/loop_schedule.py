@@ -20,7 +20,6 @@ from xpgrad.compiler.kernel import (
     Kernel,
     Statement,
     c_strides,
-    in_order,
 )
 from xpgrad.compiler.llvm import element_ops
 from xpgrad.compiler.llvm.processors import thread_count
@@ -105,7 +104,7 @@ def _merged(kernel: Kernel) -> Kernel:
     """Neighbouring loops as one, where every index walks them as one."""
     if len(kernel.extents) < 2:
         return kernel
-    strides = {expr.index.strides for expr in in_order(kernel.statements) if expr.index}
+    strides = {expr.index.strides for expr in kernel.expressions if expr.index}
     strides |= {statement.index.strides for statement in kernel.statements}
     kinds = [(axis in kernel.reduce, axis in kernel.serial) for axis in range(len(kernel.extents))]
     kept, extents, size = [], [], 1
@@ -138,9 +137,8 @@ class _Estimate(NamedTuple):
 
 
 def _estimate(
-    kernel: Kernel, expressions: Sequence[Expr], vector: int | None, native_lanes: int
+    kernel: Kernel, depends: dict[Expr, frozenset[int]], vector: int | None, native_lanes: int
 ) -> _Estimate:
-    depends = axes_of(expressions)
     extent = 1 if vector is None else kernel.extents[vector]
     lanes = min(extent, native_lanes)
 
@@ -153,7 +151,7 @@ def _estimate(
         return 3 * lanes if scattered else 1
 
     total = 1 + sum(access(statement.index) for statement in kernel.statements if not statement.reduces)
-    for expr in expressions:
+    for expr in depends:
         if depends[expr] and expr.index:
             total += access(expr.index)
         elif depends[expr] and (op := element_ops.find(expr.op, expr.args[-1].dtype, expr.dtype)):
@@ -167,15 +165,15 @@ def _estimate(
 
 
 def _choose_vector(kernel: Scheduled, vector_bytes: int) -> float:
-    expressions = in_order(kernel.statements)
-    varying = [expr.dtype for expr, axes in axes_of(expressions).items() if axes]
+    depends = axes_of(kernel.expressions)
+    varying = [expr.dtype for expr, axes in depends.items() if axes]
     varying = varying or [kernel.statements[0].value.dtype]
     # Floats set the width where there are any: wider indices beside them simply take two registers.
     floats = [dtype.itemsize for dtype in varying if dtype.kind == "f"]
     native = max(vector_bytes // max(4, *(floats or [dtype.itemsize for dtype in varying])), 1)
     candidates = [None, *(axis for axis in range(len(kernel.extents)) if axis not in kernel.serial)]
     best = min(
-        (_estimate(kernel, expressions, axis, native) for axis in reversed(candidates)),
+        (_estimate(kernel, depends, axis, native) for axis in reversed(candidates)),
         key=lambda e: e.per_element,
     )
     kernel.vector, kernel.lanes = best.vector, best.lanes

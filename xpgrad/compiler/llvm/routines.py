@@ -167,9 +167,8 @@ class Routine(Builder):
         regs = [(self.word(each) if isinstance(each, int) else each).reg for each in arguments]
         self.lines.append(f"call void @{name}({', '.join(map(str, regs))})")
 
-    def body(self) -> str:
-        return "\n".join([*self.lines, "ret void"])
-
-    def definition(self, name: str) -> str:
-        parameters = ", ".join(map(str, self._parameters))
-        return f"define internal void @{name}({parameters}) {FUNCTION_ATTRIBUTES} {{\n{self.body()}\n}}"
+    def definition(self, name: str, *, is_hot: bool = True) -> str:
+        """One that is not hot compiles in half the time."""
+        attributes = FUNCTION_ATTRIBUTES + " noinline optnone" * (not is_hot)
+        parameters, body = ", ".join(map(str, self._parameters)), "\n".join([*self.lines, "ret void"])
+        return f"define internal void @{name}({parameters}) {attributes} {{\n{body}\n}}"

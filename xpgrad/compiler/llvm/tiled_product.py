@@ -96,7 +96,8 @@ class _Task:
     def __init__(self, tile: Tile, definitions: set[str]) -> None:
         self.b = b = Routine()
         self.tile, self.definitions = tile, definitions
-        slots, operands = (Array(b, Reg(name, "ptr")) for name in ("%slots", "%operands"))
+        slots, operands, self.chunk = b.array_parameter(), b.array_parameter(), b.word_parameter()
+        self.memory = b.array_parameter("i8")
         self.words = operands + _OPERAND_WORDS
         self.arrays = [
             Array(b, b.cast("inttoptr", (slots[operands[n]] + operands[n + 1]).reg, "ptr"), tile.element)
@@ -108,7 +109,7 @@ class _Task:
         return self.words[Header._fields.index(name)]
 
     def scratch(self, count: int, element: str = "i64") -> Array:
-        start = Array(self.b, Reg("%scratch", "ptr"), "i8") + self._scratch_used
+        start = self.memory + self._scratch_used
         size = count * (8 if element == "i64" else self.tile.itemsize)
         self._scratch_used += size + -size % _CACHE_LINE
         assert self._scratch_used <= SCRATCH_BYTES
@@ -242,7 +243,9 @@ def product_text(tile: Tile) -> tuple[str, set[str]]:
     definitions = {routine.definition(name) for name, routine in routines.items()}
     task = _Task(tile, definitions.union(*[routine.declarations for routine in routines.values()]))
     each = task.setting("tasks_per_chunk")
-    first = Word(task.b, Reg("%chunk", "i64")) * each
+    first = task.chunk * each
     with task.b.each(first, (first + each).at_most(task.setting("tasks"))) as number:
         task.write(number)
-    return task.b.body(), task.definitions
+    task.definitions.add(task.b.definition(f"{tile.name}.tasks", is_hot=False))
+    call = f"call void @{tile.name}.tasks(ptr %slots, ptr %operands, i64 %chunk, ptr %scratch)"
+    return f"{call}\nret void", task.definitions
