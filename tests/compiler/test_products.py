@@ -127,6 +127,15 @@ def test_an_infinity_reaches_only_its_own_row_and_column(always_tiled):
     np.testing.assert_array_equal(tiled_steps(xp.matmul, x, y)[0], expected)
 
 
+def test_the_largest_products_go_to_blas_if_it_can_read_them():
+    x = whole(np.random.default_rng(0), (90, 80), np.float32)
+    with mock.patch.multiple(schedule, _LEAST_FOR_BLAS=1, _LEAST_FOR_APPLE=1):
+        found, plan = plans.planned(lambda x: (x[10:].T @ x[:80, 5:], x[:, ::-1] @ x.T), x)
+    assert [type(step) is LibraryCall for step in (plan.steps[0], plan.steps[-1])] == [True, False]
+    np.testing.assert_array_equal(found[0], x[10:].T @ x[:80, 5:])
+    np.testing.assert_array_equal(found[1], x[:, ::-1] @ x.T)
+
+
 def test_new_shapes_need_no_new_code():
     with plans.compiling_afresh():
         product = compiled(xp.matmul)

@@ -196,9 +196,13 @@ class Copy(Kernel):
 
 
 class Contraction(Kernel):
-    """One sum of the products of two loads, which fills its buffer. A target may have better code for it."""
+    """One sum of the products of two loads, which fills its buffer. A target may have better code for it.
 
-    __slots__ = ()
+    `library` is the same work as a call, if it is a matrix product.
+    """
+
+    __slots__ = ("library",)
+    library: LibraryCall | None
 
 
 class Strided(NamedTuple):

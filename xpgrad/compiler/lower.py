@@ -290,7 +290,9 @@ class _Lowering:
         )
         if loops := domain.loops(range(rank, len(domain.point))):
             statement = self.statement(buffer, index, value, "add", reduces=True)
-            self.steps.append(Contraction(domain.extents, [statement], loops), buffer)
+            kernel = Contraction(domain.extents, [statement], loops)
+            kernel.library = self.call(node, buffer) if node.primitive is ops.matmul else None
+            self.steps.append(kernel, buffer)
         else:
             self.steps.fuse(domain.extents, self.statement(buffer, index, value))
 
@@ -352,11 +354,14 @@ class _Lowering:
         return Strided(load.buffer, load.index.offset, atom.shape, every)
 
     def library(self, node: Node, *made: Buffer) -> None:
+        self.steps.append(self.call(node, *made), *made)
+
+    def call(self, node: Node, *made: Buffer) -> LibraryCall:
         operands = [self.strided(atom) if type(atom) is Var else atom for atom in node.inputs]
         results = [
             Strided(buffer, 0, var.shape, c_strides(var.shape)) for buffer, var in zip(made, node.outputs)
         ]
-        self.steps.append(LibraryCall(node, operands, results), *made)
+        return LibraryCall(node, operands, results)
 
     def stored(self, atom: Atom) -> Buffer:
         if type(atom) is Var:

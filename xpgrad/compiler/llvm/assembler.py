@@ -37,8 +37,7 @@ _PASSES_BETWEEN_POLLS = 1024
 
 def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
     plan = lower(simplify(graph, FOR_KERNELS), element_ops.cost)
-    steps = schedule(buffers.tidy(plan.steps), processor.vector_bytes, processor.registers)
-    return plan._replace(steps=steps)
+    return plan._replace(steps=schedule(buffers.tidy(plan.steps), processor))
 
 
 def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:

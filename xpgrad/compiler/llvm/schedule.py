@@ -1,4 +1,4 @@
-"""Choosing the CPU code for each step of a plan: loops or a tiled product."""
+"""Choosing the CPU code for each step of a plan: loops, a tiled product, or the vendor's BLAS."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from xpgrad.compiler.kernel import Buffer, Contraction, Cursor, Kernel, Repeat, Step
+from xpgrad.compiler.kernel import Buffer, Contraction, Cursor, Kernel, LibraryCall, Repeat, Step
 from xpgrad.compiler.llvm.loop_schedule import Scheduled, cycles_in_loops, in_parts, schedule_loops
+from xpgrad.compiler.llvm.machine import Processor
 from xpgrad.compiler.llvm.tiled import Tiled, tiled
 
 # Loops are compiled for each kind of shape, so they must be clearly quicker than a tiled product.
 _LOOPS_MUST_GAIN = 1.3
+# OpenBLAS is about a tenth quicker on huge matrices, but its threads then spin for a while, and slow ours.
+# Apple's library has a matrix unit to itself.
+_LEAST_FOR_BLAS, _LEAST_FOR_APPLE = 1 << 35, 1 << 24
 
 # The steps that become functions. Each has `chunks`, `nodes` and `describe()`.
 Generated: TypeAlias = Scheduled | Tiled
@@ -20,8 +24,8 @@ Generated: TypeAlias = Scheduled | Tiled
 class _Scheduler:
     """For a plan, or for the body of `loop`. `before` gets the steps that can run once, ahead of it."""
 
-    def __init__(self, vector_bytes: int, registers: int, loop: Repeat | None = None) -> None:
-        self.vector_bytes, self.registers = vector_bytes, registers
+    def __init__(self, processor: Processor, loop: Repeat | None = None) -> None:
+        self.processor, self.vector_bytes = processor, processor.vector_bytes
         self.before: list[Step] = []
         self.cursors: list[Cursor] = []
         self.passes = 1
@@ -38,7 +42,7 @@ class _Scheduler:
             elif isinstance(step, Kernel):
                 scheduled += schedule_loops(step, self.vector_bytes)
             elif isinstance(step, Repeat):
-                inner = _Scheduler(self.vector_bytes, self.registers, step)
+                inner = _Scheduler(self.processor, step)
                 body = inner.run(step.body)
                 scheduled += [*inner.before, step._replace(body=body, cursors=step.cursors + inner.cursors)]
             else:
@@ -46,9 +50,11 @@ class _Scheduler:
         return scheduled
 
     def contraction(self, kernel: Contraction) -> Sequence[Step]:
+        if kernel.library and self.blas_is_quicker(kernel.library):
+            return [kernel.library]
         factors = kernel.statements[0].value.args
         uses = [self.passes if load.buffer in self.invariants else 1 for load in factors]
-        product = tiled(kernel, self.vector_bytes, self.registers, uses)
+        product = tiled(kernel, self.vector_bytes, self.processor.registers, uses)
         if product is None or self.loops_are_quicker(kernel, product.layout.cycles):
             return schedule_loops(kernel, self.vector_bytes)
         steps: list[Step] = [product]
@@ -65,10 +71,20 @@ class _Scheduler:
             steps += schedule_loops(in_parts(product, 0, parts, product.right.dtype), self.vector_bytes)
         return steps
 
+    def blas_is_quicker(self, call: LibraryCall) -> bool:
+        (x, y), is_apple = call.operands, self.processor.triple.startswith("arm64-apple")
+        can_read = all(min(factor.strides[-2:]) == 1 < max(factor.strides[-2:]) for factor in (x, y))
+        work = x.shape[-2] * x.shape[-1] * y.shape[-1]
+        return (
+            can_read
+            and x.buffer.dtype.kind == "f"
+            and work >= (_LEAST_FOR_APPLE if is_apple else _LEAST_FOR_BLAS)
+        )
+
     def loops_are_quicker(self, kernel: Contraction, cycles: float) -> bool:
         is_near_peak = cycles < math.prod(kernel.extents) / 8
         return not is_near_peak and cycles_in_loops(kernel, self.vector_bytes) * _LOOPS_MUST_GAIN < cycles
 
 
-def schedule(steps: Sequence[Step], vector_bytes: int, registers: int) -> list[Step]:
-    return _Scheduler(vector_bytes, registers).run(steps)
+def schedule(steps: Sequence[Step], processor: Processor) -> list[Step]:
+    return _Scheduler(processor).run(steps)
