@@ -13,10 +13,11 @@ from llvmlite import binding
 import xpgrad as xg
 from tests.compiler import plans
 from tests.helpers import assert_close, compiled, run_python
-from xpgrad import xp
+from xpgrad import nn, xp
 from xpgrad.compiler.executables import executable_for
 from xpgrad.compiler.llvm import checker, image, machine, pool, portable, recycling, runner
 from xpgrad.compiler.llvm.render import module_text, render
+from xpgrad.compiler.llvm.tiled import Tiled
 from xpgrad.testing.programs import exact_program
 
 # Each with an instruction that shows its vectors in use.
@@ -29,27 +30,57 @@ PROCESSORS = {
 
 
 def sample(x, ids):
-    return xg.grad(lambda x: xp.sum(xp.log(xp.exp(x[ids]) + xp.tanh(x[0]) ** 2)) * xp.max(xp.floor(x)))(x)
+    def loss(x):
+        rows = xp.log(xp.exp(x[ids]) + xp.tanh(x[0]) ** 2) * xp.sin(xp.roll(x, 1, axis=1)[ids])
+        return xp.sum(rows) * xp.max(xp.floor(x))
+
+    return xg.grad(loss)(x)
+
+
+def convolved(image, kernel, matrix):
+    return xp.sum(xp.tanh(nn.functional.conv2d(image, kernel, stride=2, padding=1) @ matrix))
+
+
+def target_machine(processor):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return processor.target_machine()
+
+
+def functions_of(kernels):
+    return module_text({f"kernel{number}": render(kernel) for number, kernel in enumerate(kernels)})
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_code_builds_for_other_processors(name):
     processor, vector_instruction = PROCESSORS[name]
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
     with plans.vectors_of(processor.vector_bytes), plans.tiny_chunks(), plans.recorded_plans() as recorded:
         compiled(sample)(np.ones((9, 37), np.float32), np.arange(50) % 9)
         for seed in range(6):
             program = exact_program(seed)
             compiled(program.function)(*program.arrays)
-    kernels = [kernel for plan in recorded for kernel in plans.steps_of(plan)]
-    text = module_text({f"kernel{number}": render(kernel) for number, kernel in enumerate(kernels)})
-    target = processor.target_machine()
+    text = functions_of(kernel for plan in recorded for kernel in plans.steps_of(plan))
+    target = target_machine(processor)
     for source in (text, runner.text(), checker.text(), recycling.text(), pool.text(processor.triple)):
         module = binding.parse_assembly(source)
         module.verify()
         assert target.emit_object(module)
     assert re.search(vector_instruction, target.emit_assembly(binding.parse_assembly(text)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_products_and_convolutions_build_for_other_processors(name, dtype, monkeypatch):
+    processor, vector_instruction = PROCESSORS[name]
+    monkeypatch.setattr(machine.Processor, "registers", processor.registers)
+    shapes = (4, 16, 32, 32), (32, 16, 3, 3), (16, 64)
+    with plans.vectors_of(processor.vector_bytes):
+        _, plan = plans.planned(xg.grad(convolved, argnums=(0, 1, 2)), *[np.ones(s, dtype) for s in shapes])
+    module = binding.parse_assembly(functions_of(plans.steps_of(plan, Tiled)[:1]))
+    module.verify()
+    if dtype == "float64":
+        vector_instruction = vector_instruction.replace("4s", "2d").replace("ps", "pd")
+    assert re.search(vector_instruction, target_machine(processor).emit_assembly(module))
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the baseline has FMA elsewhere")
