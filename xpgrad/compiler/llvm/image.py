@@ -22,7 +22,7 @@ class Unlinkable(Exception):
 @functools.cache
 def libc() -> Any:
     library = ctypes.CDLL(None, use_errno=True)
-    region = [ctypes.c_void_p, ctypes.c_size_t]
+    region: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     library.mmap.restype = ctypes.c_void_p
     library.mmap.argtypes = [*region, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     library.mprotect.argtypes = library.madvise.argtypes = [*region, ctypes.c_int]
