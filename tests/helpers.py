@@ -3,11 +3,13 @@
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import xpgrad as xg
+from xpgrad.compiler.llvm import executable
 
 
 def host(tree):
@@ -35,6 +37,16 @@ def compiled(f):
 
 
 EAGER_AND_COMPILED = pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+
+
+def with_peak_bytes(f, *args):
+    """The result, and the most memory that the call held."""
+    executable._arenas.clear()  # Scratch memory left by an earlier call would hide what this one needs.
+    tracemalloc.start()
+    try:
+        return f(*args), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def run_python(code, env=None, timeout=300):

@@ -1,13 +1,11 @@
 """`cond`, `while_loop` and checkpoints against the same functions in Python's own control flow."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import xpgrad as xg
 from tests.ad.checks import hessian
-from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, run_python
+from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, run_python, with_peak_bytes
 from xpgrad import nn, xp
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
@@ -276,12 +274,7 @@ def test_a_checkpointed_function_may_branch_and_write_to_its_argument(wrap, engi
 
 
 def peak_bytes(run, *args):
-    tracemalloc.start()
-    try:
-        run(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return with_peak_bytes(run, *args)[1]
 
 
 @pytest.mark.parametrize("through", ["argument", "closure"])

@@ -1,12 +1,10 @@
 """Dense Jacobians: shapes, engines, conventions, state and memory."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import xpgrad as xg
-from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled
+from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, with_peak_bytes
 from tests.jacobians.engines import ENGINES, Pushing, tolerance
 from xpgrad import nn, xp
 from xpgrad.errors import TooLargeError
@@ -207,14 +205,6 @@ def test_compiled_chunks_are_a_loop():
     assert engine.passes == 1
 
 
-def peak_of(function, *args):
-    tracemalloc.start()
-    try:
-        return function(*args), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def pairwise(x):
     return xp.sum(xp.sin(x[:, None] * x), axis=1)
 
@@ -226,7 +216,7 @@ def pairwise_jacobian(x):
 
 def test_chunk_size_bounds_memory(exact_engine):
     x = np.linspace(0, 1, 100)
-    found, peak = peak_of(xg.jacobian(pairwise, engine=exact_engine, chunk_size=2), x)
+    found, peak = with_peak_bytes(xg.jacobian(pairwise, engine=exact_engine, chunk_size=2), x)
     assert_close(found, pairwise_jacobian(x))
     assert peak < 100**3 * 8 / 4
 
@@ -234,7 +224,7 @@ def test_chunk_size_bounds_memory(exact_engine):
 def test_the_default_chunk_follows_the_intermediates(exact_engine, monkeypatch):
     monkeypatch.setattr("xpgrad.jacobians.memory._EAGER_CHUNK_BYTES", 2_000_000)
     x = np.linspace(0, 1, 100)
-    found, peak = peak_of(xg.jacobian(pairwise, engine=exact_engine), x)
+    found, peak = with_peak_bytes(xg.jacobian(pairwise, engine=exact_engine), x)
     assert_close(found, pairwise_jacobian(x))
     assert peak < 2_500_000
 

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import scipy.sparse
 
 import xpgrad as xg
 from tests.ad.checks import assert_matches, inner, numeric_grad
-from tests.helpers import assert_close, compiled, host
+from tests.helpers import assert_close, compiled, host, with_peak_bytes
 from xpgrad import nn, sparse, xp
 
 # Out of order, with a repeat, a zero and an empty row.
@@ -168,10 +167,7 @@ def test_scaling_in_place_reaches_aliases_as_in_scipy():
 
 def test_nothing_is_as_long_as_an_axis():
     a = sparse.coo_array(([3.0], ([5], [7])), shape=(2 * 10**7,) * 2)
-    tracemalloc.start()
-    found = (a @ a.T + a)[[5]][:, ::-1]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = with_peak_bytes(lambda: (a @ a.T + a)[[5]][:, ::-1])
     assert_close(found.data, [3, 9])
     assert peak < 10**7
 

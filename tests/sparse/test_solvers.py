@@ -1,7 +1,6 @@
 """Sparse solves: their derivatives, how often they factorise, and what they refuse."""
 
 import gc
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -12,7 +11,7 @@ import scipy.sparse.linalg
 import xpgrad as xg
 from tests.ad.checks import assert_matches, numeric_grad, numeric_jvp
 from tests.conftest import require
-from tests.helpers import assert_close, compiled
+from tests.helpers import assert_close, compiled, with_peak_bytes
 from xpgrad import sparse, xp
 from xpgrad.backends.sparse_lu import Factors
 
@@ -236,10 +235,7 @@ def test_a_large_system_stays_sparse(wrap):
         a = sparse.diags([-1.0, reaction + 2, -1.0], [-1, 0, 1], (size, size))
         return xp.sum(sparse.solve(a.T @ a, a @ xp.ones(size)))
 
-    tracemalloc.start()
-    gradient = wrap(xg.grad(total))(np.full(size, 2.0))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    gradient, peak = with_peak_bytes(wrap(xg.grad(total)), np.full(size, 2.0))
     # Far from the ends the solution is 1 / reaction.
     assert_close(gradient[100:-100], np.full(size - 200, -0.25))
     assert peak < 2000 * size

@@ -49,17 +49,19 @@ def test_a_new_process_compiles_only_what_is_new():
         texts, generate = [], machine.Code._generate
         machine.Code._generate = lambda code, text, *rest: texts.append(text) or generate(code, text, *rest)
         x = np.ones((SIZE, SIZE), np.float32)
-        f = xg.jit(lambda x: xg.xp.max(x @ x + 1))
+        f = xg.jit(lambda x: xg.xp.max(x @ x SIGN 1))
         result = float(f(x))
         heavy = ("llvmlite.binding", ".llvm.direct", ".compiler.lower", ".compiler.kernel", ".llvm.render")
         loaded = [name for name in sys.modules if name.endswith(heavy)]
         print(json.dumps([result, f.stats.compiles, texts, loaded]))
     """
-    first, again, other = (
-        json.loads(run_python(code.replace("SIZE", size), {**os.environ, "PYTHONHASHSEED": seed}))
-        for size, seed in [("600", "1"), ("600", "2"), ("500", "3")]
-    )
-    assert first[:2] == [601, 1] and again[:3] == [601, 0, []] and other[:2] == [501, 1]
+
+    def run(size, sign, seed):
+        program = code.replace("SIZE", size).replace("SIGN", sign)
+        return json.loads(run_python(program, {**os.environ, "PYTHONHASHSEED": seed}))
+
+    first, again, other = run("600", "+", "1"), run("600", "+", "2"), run("500", "-", "3")
+    assert first[:2] == [601, 1] and again[:3] == [601, 0, []] and other[:2] == [499, 1]
     assert again[3] == ([] if machine.LINKS_IMAGES else ["llvmlite.binding"])
     # The runner, the pool and the product were not compiled again.
     assert not set(other[2]) & set(first[2]) and 0 < len(other[2]) <= len(first[2]) - 3

@@ -1,14 +1,13 @@
 """`einsum` against NumPy's unoptimised loop."""
 
 import string
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import xpgrad as xg
 from tests.ad.checks import assert_matches
-from tests.helpers import assert_close
+from tests.helpers import assert_close, with_peak_bytes
 from xpgrad import xp
 from xpgrad.core import primitives as ops
 
@@ -90,10 +89,7 @@ def test_a_product_may_outgrow_every_operand(monkeypatch):
 
 def test_no_outer_product_is_formed():
     x = np.ones(20_000)
-    tracemalloc.start()
-    gradient = xg.grad(lambda x: xg.einsum("i,j,i,j", x, x, x, x))(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    gradient, peak = with_peak_bytes(xg.grad(lambda x: xg.einsum("i,j,i,j", x, x, x, x)), x)
     assert_close(gradient, np.full(20_000, 80_000.0))
     assert peak < 2e7
 

@@ -1,14 +1,12 @@
 """What a comparison of one call with PyTorch's does not show."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
 import xpgrad as xg
-from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, host
+from tests.helpers import EAGER_AND_COMPILED, assert_close, compiled, host, with_peak_bytes
 from xpgrad import nn, xp
 from xpgrad.nn import functional as F
 
@@ -20,12 +18,7 @@ def normal(*shape):
 
 
 def peak_mebibytes(f, *args):
-    tracemalloc.start()
-    try:
-        f(*args)
-        return tracemalloc.get_traced_memory()[1] / 2**20
-    finally:
-        tracemalloc.stop()
+    return with_peak_bytes(f, *args)[1] / 2**20
 
 
 @EAGER_AND_COMPILED
