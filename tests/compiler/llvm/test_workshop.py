@@ -14,6 +14,7 @@ from tests.helpers import assert_close, compiled
 from xpgrad import xp
 from xpgrad.compiler.llvm import assembler, batches, machine, portable
 from xpgrad.compiler.llvm.workshop import Workshop
+from xpgrad.nn import functional as F
 
 is_direct = pytest.mark.skipif(not machine.is_direct(), reason="LLVM runs through its binding here")
 X = np.linspace(0, 1, 60)
@@ -113,3 +114,23 @@ def test_llvm_is_not_resident_beside_a_large_step():
     assert compiled(xp.exp)(np.zeros(1 << 21)).min() == 1
     assert resident_kib() < beside_small / 4
     assert_close(compiled(xp.tanh)(X), np.tanh(X))
+
+
+@pytest.mark.parametrize(
+    ("f", "shapes", "is_early"),
+    [
+        (xp.matmul, [(40, 50), (50, 60)], True),
+        (F.conv2d, [(2, 8, 9, 9), (32, 8, 3, 3)], True),
+        (xp.matmul, [(1, 50), (50, 60)], False),
+        (F.conv2d, [(2, 1, 9, 9), (2, 1, 3, 3)], False),
+    ],
+)
+def test_only_a_wide_product_is_started_before_the_plan(monkeypatch, f, shapes, is_early):
+    started, before_planning = [], []
+    add, plan_for = batches.Batches.add, assembler.plan_for
+    monkeypatch.setattr(batches.Batches, "add", lambda *a, **k: started.append(add(*a, **k)) or started[-1])
+    monkeypatch.setattr(assembler, "plan_for", lambda *a: before_planning.extend(started) or plan_for(*a))
+    result = compiled(f)(*map(np.ones, shapes))
+    assert np.all(result == (50 if f is xp.matmul else np.prod(shapes[1][1:])))
+    assert len(before_planning) == is_early
+    assert set(before_planning) <= set(started[len(before_planning) :])

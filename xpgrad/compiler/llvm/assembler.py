@@ -23,8 +23,8 @@ from xpgrad.compiler.llvm.program import (
     StepSummary,
     Window,
 )
-from xpgrad.compiler.llvm.render import Rendered, render
-from xpgrad.compiler.llvm.schedule import Generated, schedule
+from xpgrad.compiler.llvm.render import Rendered, render, render_product
+from xpgrad.compiler.llvm.schedule import Generated, likely_tiles, schedule
 from xpgrad.compiler.llvm.workshop import Workshop
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable
@@ -197,4 +197,8 @@ def _describe_loop(loop: Repeat) -> str:
 
 def assemble(graph: Graph, shop: Workshop) -> Program:
     """The caller holds `machine.lock`."""
-    return _Assembler(plan_for(_numbered(graph, count()), machine.host()), graph, Batches(shop)).program
+    batches, processor = Batches(shop), machine.host()
+    # The product takes LLVM longest, so another thread starts on it while the passes run.
+    for tile in likely_tiles(graph, processor):
+        batches.add(render_product(tile), shared=False)
+    return _Assembler(plan_for(_numbered(graph, count()), processor), graph, batches).program

@@ -114,9 +114,20 @@ def recall(name: str) -> Any:
     return disk_cache.read(_key(name)) if has_disk() else None
 
 
+# A helper would wait for the GIL after each of the many system calls that check the source.
+_left_by_helpers: list[tuple[str, Any]] = []
+
+
 def remember(name: str, value: Any) -> None:
-    if has_disk() and is_as_imported():
+    if is_helping():
+        _left_by_helpers.append((name, value))
+    elif has_disk() and is_as_imported():
         disk_cache.write(_key(name), value)
+
+
+def remember_for_helpers() -> None:
+    while _left_by_helpers:
+        remember(*_left_by_helpers.pop())
 
 
 @functools.cache

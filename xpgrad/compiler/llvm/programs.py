@@ -98,6 +98,7 @@ def _assemble(graph: Graph) -> Program:
     finally:
         if was_collecting:
             gc.enable()
+        machine.remember_for_helpers()
     output_bytes = sum(math.prod(atom.shape) * atom.dtype.itemsize for atom in graph.outputs)
     if program.arena_bytes + output_bytes >= _LARGE_STEP_BYTES:
         machine.release_memory()

@@ -14,6 +14,7 @@ from xpgrad.compiler.llvm.loop_nest import LoopNest
 from xpgrad.compiler.llvm.schedule import Generated
 from xpgrad.compiler.llvm.tiled import Tiled
 from xpgrad.compiler.llvm.tiled_product import product_text
+from xpgrad.compiler.llvm.tiling import Tile
 
 
 class Rendered(NamedTuple):
@@ -30,9 +31,14 @@ class Rendered(NamedTuple):
     is_common: bool = False
 
 
+def render_product(tile: Tile) -> Rendered:
+    """The one function that runs every tiled product of a dtype."""
+    return Rendered(*product_text(tile), operands=[], is_common=True)
+
+
 def render(kernel: Generated) -> Rendered:
     if isinstance(kernel, Tiled):
-        return Rendered(*product_text(kernel.tile), kernel.operands(), kernel.words(), is_common=True)
+        return render_product(kernel.tile)._replace(operands=kernel.operands(), words=kernel.words())
     nest = LoopNest(kernel)
     return Rendered(nest.text(), nest.b.declarations, list(nest.origins.items()), tuple(nest.words))
 

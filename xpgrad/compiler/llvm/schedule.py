@@ -10,12 +10,18 @@ from xpgrad.compiler.kernel import Buffer, Contraction, Cursor, Kernel, LibraryC
 from xpgrad.compiler.llvm.loop_schedule import Scheduled, cycles_in_loops, in_parts, schedule_loops
 from xpgrad.compiler.llvm.machine import Processor
 from xpgrad.compiler.llvm.tiled import Tiled, tiled
+from xpgrad.compiler.llvm.tiling import Tile
+from xpgrad.core.graph import Graph, Node
+from xpgrad.core.primitives import matmul
+from xpgrad.core.primitives.sliding import conv
 
 # Loops are compiled for each kind of shape, so they must be clearly quicker than a tiled product.
 _LOOPS_MUST_GAIN = 1.3
 # OpenBLAS is about a tenth quicker on huge matrices, but its threads then spin for a while, and slow ours.
 # Apple's library has a matrix unit to itself.
 _LEAST_FOR_BLAS, _LEAST_FOR_APPLE = 1 << 35, 1 << 24
+# A product with no shorter side than this is all but sure to be tiled.
+_WIDE = 32
 
 # The steps that become functions. Each has `chunks`, `nodes` and `describe()`.
 Generated: TypeAlias = Scheduled | Tiled
@@ -88,3 +94,24 @@ class _Scheduler:
 
 def schedule(steps: Sequence[Step], processor: Processor) -> list[Step]:
     return _Scheduler(processor).run(steps)
+
+
+def _is_wide_product(node: Node) -> bool:
+    if node.primitive is matmul:
+        sides = [*node.inputs[0].shape[-2:], node.inputs[1].shape[-1]]
+    elif node.primitive is conv:
+        kernel, features = node.inputs[1].shape, node.outputs[0].shape
+        sides = [features[0] * math.prod(features[3:]), kernel[1], math.prod(kernel[2:])]
+    else:
+        return False
+    return min(sides) >= _WIDE and math.prod(sides) < _LEAST_FOR_BLAS
+
+
+def likely_tiles(graph: Graph, processor: Processor) -> set[Tile]:
+    """A guess, before the graph is planned. A wrong one costs only time."""
+    dtypes = {node.outputs[0].dtype for node in graph.all_nodes if _is_wide_product(node)}
+    return {
+        Tile.fitting(dtype.itemsize, processor.vector_bytes, processor.registers)
+        for dtype in dtypes
+        if dtype in ("float32", "float64")
+    }
