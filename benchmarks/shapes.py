@@ -28,6 +28,7 @@ STUDY = Study(
             "Peak resident size under `jit`, at the end / half way", "jit end bytes", "jit half bytes", 1.1
         ),
     ),
+    repeats=5,  # A slow spell on the machine can last for the whole of one process.
 )
 
 

@@ -27,7 +27,7 @@ class Study:
     name: str
     jobs: Mapping[str, list[str]]  # Python's arguments, for a program whose last line is a JSON object
     limits: tuple[Limit, ...] = ()
-    repeats: int | None = None  # in place of the run's
+    repeats: int | None = None  # in place of the run's, however long they take
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def run_study(study: Study, settings: Settings) -> Iterator[Findings]:
     spent = dict.fromkeys(study.jobs, 0.0)
     failed: dict[str, str] = {}
     for job in list(study.jobs) * (study.repeats or settings.repeats):
-        if job in failed or spent[job] > REPEAT_SECONDS:
+        if job in failed or (study.repeats is None and spent[job] > REPEAT_SECONDS):
             continue
         start = perf_counter()
         try:

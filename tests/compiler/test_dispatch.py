@@ -154,7 +154,7 @@ def test_recycled_memory_is_bounded_and_goes_when_shapes_change():
 
 
 def calls_with(f, lengths):
-    with pytest.warns(xg.EagerFallbackWarning, match="8 sets of shapes") as caught:
+    with pytest.warns(xg.EagerFallbackWarning, match="6 sets of shapes") as caught:
         for length in lengths:
             assert float(f(xg.to(np.ones(length), "strict"))) == length
     assert len(caught) == 1
@@ -163,12 +163,12 @@ def calls_with(f, lengths):
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_of_many_shapes_only_the_first_few_are_compiled(epochs):
     calls_with(f := xg.jit(xp.sum), [*range(200)] * epochs)
-    assert (f.stats.traces, f.stats.eager_calls) == (8, 192 * epochs)
+    assert (f.stats.traces, f.stats.eager_calls) == (6, 194 * epochs)
 
 
 def test_buckets_end_up_compiled():
     calls_with(f := xg.jit(xp.sum), [*range(30)] * 6)
-    assert (f.stats.traces, f.stats.eager_calls) == (30, 22 * 3)
+    assert (f.stats.traces, f.stats.eager_calls) == (30, 24 * 3)
 
 
 def test_one_warning_covers_new_shapes_and_the_limit():
@@ -181,7 +181,7 @@ def test_the_record_of_shapes_is_bounded_and_keeps_one_that_recurs():
     calls = (describe(abs, ((np.empty((n, 0)),), {}), {})[0] for n in range(3000))
     usual = describe(abs, ((X,), {}), {})[0]
     answers = [(record.admits(call), n >= 2000 and record.admits(usual)) for n, call in enumerate(calls)]
-    assert sum(new for new, _ in answers) == 8 and answers[-1][1] and len(record._calls) <= 1024
+    assert sum(new for new, _ in answers) == 6 and answers[-1][1] and len(record._calls) <= 1024
 
 
 def test_a_huge_closure_is_searched_once_and_not_checked():

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpgrad.compiler.kinds import Call, is_input
 
-SHAPES_COMPILED_AT_ONCE = 8
+SHAPES_COMPILED_AT_ONCE = 6
 # Among many shapes, a few repeats are chance. So one more call is needed for each so many that are known.
 _LEAST_CALLS, _SHAPES_PER_FURTHER_CALL = 3, 16
 _MOST_REMEMBERED = 1024
