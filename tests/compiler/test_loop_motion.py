@@ -81,3 +81,23 @@ def test_a_weight_that_an_outer_loop_changes_is_packed_again():
 
     h = RNG.normal(size=(16, 70))
     assert_close(compiled(f)(PARAMS[1], h), f(PARAMS[1], h), rtol=1e-11)
+
+
+def test_a_loop_whose_whole_carry_is_settled_still_stacks_its_outputs():
+    def f(x):
+        def step(carry, _):
+            return (xp.full(2, 3.0), xp.full(2, 4.0)), xp.full(2, 5.0)
+
+        return xg.scan(step, (x, x), None, length=3)
+
+    assert_trees_close(compiled(f)(np.ones(2)), [np.full(2, 3.0), np.full(2, 4.0), np.full((3, 2), 5.0)])
+
+
+def test_a_loop_left_with_only_a_host_scalar_counts_on():
+    def f(x):
+        def step(carry, _):
+            return (xp.full(2, 3.0), carry[1] + 1), carry[1] + 1
+
+        return xg.scan(step, (x, np.float64(0)), None, length=3)
+
+    assert_trees_close(compiled(f)(np.ones(2)), [np.full(2, 3.0), np.array(3.0), np.array([1.0, 2.0, 3.0])])

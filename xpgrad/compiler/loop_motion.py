@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from xpgrad.core import primitives as ops
+from xpgrad.core.frames import current_frame
 from xpgrad.core.graph import Atom, Graph, Node, Var
-from xpgrad.core.loop import Loop
+from xpgrad.core.loop import Loop, scan
 from xpgrad.core.values import Value
 
 # A new stack is at most this many times the size of those that the loop already has.
@@ -26,8 +27,16 @@ def _rows(stack: Value, width: int) -> Value:
     return ops.reshaped(stack, (math.prod(stack.shape) // width, width))
 
 
+def _record(loop: Loop, operands: list[Value]) -> list[Value]:
+    """`loop.run` would run a loop at once if no traced operand were left, and give plain arrays."""
+    frame = current_frame()
+    assert frame is not None and frame.stage is not None
+    results: list[Value] = frame.stage.process(scan, operands, loop._asdict())
+    return list(results)
+
+
 class _Motion:
-    """Each rewrite does one thing and runs the new loop, which is then rewritten in its turn."""
+    """Each rewrite does one thing and records the new loop, which is then rewritten in its turn."""
 
     def __init__(self, loop: Loop, operands: tuple[Value, ...]) -> None:
         self.loop, self.body, self.operands = loop, loop.body, list(operands)
@@ -62,7 +71,7 @@ class _Motion:
             return [], []
         stacked = stacked if outputs or stacked else [body.outputs[number]]
         shorter = Graph(inputs, body.nodes, [*outputs, *stacked]).pruned()
-        results = self.loop._replace(body=shorter, carried=self.loop.carried - 1).run(operands)
+        results = _record(self.loop._replace(body=shorter, carried=self.loop.carried - 1), operands)
         return results[: len(outputs)], results[len(outputs) :]
 
     def settle_constant(self, number: int) -> list[Value] | None:
@@ -108,9 +117,8 @@ class _Motion:
         whole = ops.matmul(_rows(self.outside[x], weight.shape[0]), self.outside[weight])
         nodes = [node for node in self.body.nodes if node is not product]
         body = Graph([*self.body.inputs, out], nodes, self.body.outputs)
-        return self.loop._replace(body=body).run(
-            [*self.operands, ops.reshaped(whole, (self.loop.length, *out.shape))]
-        )
+        stack = ops.reshaped(whole, (self.loop.length, *out.shape))
+        return _record(self.loop._replace(body=body), [*self.operands, stack])
 
     def share_stack(self) -> list[Value] | None:
         """A value that is stacked twice."""
@@ -118,7 +126,7 @@ class _Motion:
         for number in range(self.loop.carried, len(outputs)):
             if (earlier := first.setdefault(id(outputs[number]), number)) != number:
                 body = self.body.with_outputs([*outputs[:number], *outputs[number + 1 :]])
-                results = self.loop._replace(body=body).run(self.operands)
+                results = _record(self.loop._replace(body=body), self.operands)
                 return [*results[:number], results[earlier], *results[number:]]
         return None
 
