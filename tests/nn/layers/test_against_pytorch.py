@@ -37,14 +37,16 @@ DISTINCT = sorted(name for name in CASES if not name.endswith(("1d", "3d")))
 SINGLE = {"Hardsigmoid"}
 
 
+def floats_as(dtype, tree):
+    return mapped(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, tree)
+
+
 class Pair:
     """One layer in both libraries, and PyTorch's results for a random weighting of the outputs."""
 
     def __init__(self, draw, name, dtype=np.float64):
         options, inputs, call, self.rng = draw_case(draw, name)
-        options, self.inputs, self.call = mapped(
-            lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, (options, inputs, call)
-        )
+        options, self.inputs, self.call = floats_as(dtype, (options, inputs, call))
         training, self.tolerance = options.pop("training", True), 1e-10
         if dtype is np.float32 or name in SINGLE:
             self.tolerance = 5e-5 if dtype is np.float32 else 1e-7
@@ -58,12 +60,14 @@ class Pair:
             )
             value.copy_(torch.as_tensor(drawn)) if value.is_floating_point() and key not in options else None
         self.layer.load_state_dict(theirs.state_dict())
-        self._run(theirs)
+        self._run(theirs.double(), dtype)
 
-    def _run(self, theirs):
-        tensors = mapped(lambda x: torch.tensor(x, requires_grad=x.dtype.kind == "f"), self.inputs)
-        outputs = leaves(theirs(*tensors, **to_torch(self.call)))
-        self.outputs = [y.detach().numpy() for y in outputs]
+    def _run(self, theirs, dtype):
+        """Always in double precision: on some CPUs PyTorch's single is off by more than the tolerance."""
+        inputs, call = floats_as(np.float64, (self.inputs, self.call))
+        tensors = mapped(lambda x: torch.tensor(x, requires_grad=x.dtype.kind == "f"), inputs)
+        outputs = leaves(theirs(*tensors, **to_torch(call)))
+        self.outputs = floats_as(dtype, [y.detach().numpy() for y in outputs])
         self.weights = [
             self.rng.standard_normal(y.shape).astype(y.dtype) for y in self.outputs if y.dtype.kind == "f"
         ]
@@ -71,11 +75,11 @@ class Pair:
         found = torch.autograd.grad(
             [y for y in outputs if y.is_floating_point()],
             sources,
-            to_torch(self.weights),
+            to_torch(floats_as(np.float64, self.weights)),
             materialize_grads=True,
         )
-        self.gradients = [gradient.numpy() for gradient in found]
-        self.state = {key: value.numpy() for key, value in theirs.state_dict().items()}
+        self.gradients = floats_as(dtype, [gradient.numpy() for gradient in found])
+        self.state = {key: floats_as(dtype, value.numpy()) for key, value in theirs.state_dict().items()}
 
     def on(self, backend):
         """A copy of the layer and of the float inputs, and the function of those."""
