@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 COMMA := ,
+# Packages are installed without bytecode, so each process of the tests would compile NumPy and SciPy again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page clean
 .PRECIOUS: .venv-%/installed

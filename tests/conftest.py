@@ -1,5 +1,6 @@
 """Fixtures that run a test on every backend and engine."""
 
+import gc
 import os
 import platform
 import sys
@@ -31,6 +32,12 @@ def pytest_configure():
         os.environ.setdefault(name, "1")
     # No test depends on what another compiled, or touches the user's cache. The `disk` fixture gives one.
     os.environ["XPGRAD_CACHE_SIZE"] = "0"
+
+
+def pytest_collection_finish():
+    """The tests and the libraries they import last for the whole run. No collection need walk them."""
+    gc.collect()
+    gc.freeze()
 
 
 def require(name):
