@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpgrad.backends import opencl_loader
 from xpgrad.backends.base import Backend
+from xpgrad.backends.monitoring import memory_stats, transfer_guard
 from xpgrad.backends.registry import available_backends, register_backend
 from xpgrad.backends.selection import get_backend, set_backend, synchronize, use_backend
 from xpgrad.core import eager_kernels, random, xp
@@ -64,6 +65,7 @@ __all__ = [
     "jvp",
     "linalg",
     "load",
+    "memory_stats",
     "nn",
     "profile",
     "random",
@@ -82,6 +84,7 @@ __all__ = [
     "stop_gradient",
     "synchronize",
     "to",
+    "transfer_guard",
     "use_backend",
     "value_and_grad",
     "vjp",

@@ -10,14 +10,19 @@ from types import FrameType
 from numpy.linalg import LinAlgError
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_GO_BETWEENS = ("cupy.", "cupyx.", "dpnp.", "contextlib.")
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE) or f"{frame.f_globals.get('__name__')}.".startswith(
+        _GO_BETWEENS
+    )
 
 
 def user_frame() -> FrameType | None:
     """The innermost running frame that is not xpgrad's own."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while frame is not None and _is_ours(frame):
         frame = frame.f_back
     return frame
 
@@ -25,6 +30,15 @@ def user_frame() -> FrameType | None:
 def user_line() -> str:
     frame = user_frame()
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def raised_at(error: BaseException) -> str:
+    """The innermost line of a traceback that is neither xpgrad's nor an array library's."""
+    line, entry = "", error.__traceback__
+    while entry is not None:
+        line = line if _is_ours(entry.tb_frame) else f"{entry.tb_frame.f_code.co_filename}:{entry.tb_lineno}"
+        entry = entry.tb_next
+    return line
 
 
 class XpgradError(Exception):
@@ -109,6 +123,14 @@ class MutationError(XpgradError, ValueError, RuntimeError):
 
 class TooLargeError(XpgradError, MemoryError, ValueError):
     """A result cannot fit in the memory of its device."""
+
+
+class OutOfMemoryError(XpgradError, MemoryError):
+    """A device's memory is full, even after every cache has been released."""
+
+
+class TransferError(XpgradError, RuntimeError):
+    """Inside `transfer_guard`, data would cross between host and device, or the host would wait."""
 
 
 class UnknownOptionError(XpgradError, KeyError):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpgrad.backends import scatter
+from xpgrad.backends.memory import MemoryStats
 from xpgrad.errors import BackendUnavailableError, UnsupportedError
 
 Array: TypeAlias = Any
@@ -25,6 +27,8 @@ class Backend:
 
     # The package that has SciPy's functions for this library's arrays, if one does.
     scipy_package: str | None = None
+    # "cuda" or "spirv", if `jit` can generate kernels for it.
+    kernel_language: str | None = None
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
         self.name = name.lower()
@@ -104,6 +108,22 @@ class Backend:
 
     def synchronize(self) -> None:
         """Wait for the work queued on this device."""
+
+    def reporting_transfers(self, *, forbidden: bool) -> AbstractContextManager[None]:
+        """A block in which the transfers that the library makes by itself are noted, or refused."""
+        return nullcontext()
+
+    # Memory
+
+    def memory_stats(self) -> MemoryStats:
+        """What the library knows of this device's memory."""
+        return MemoryStats()
+
+    def release_memory(self) -> None:
+        """Give back what the library keeps for reuse on this device."""
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError)
 
     # Dtypes. Inside xpgrad every dtype is NumPy's.
 

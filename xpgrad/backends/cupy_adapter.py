@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +12,21 @@ import cupy
 import cupyx  # type: ignore[import-not-found]
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.backends.base import Array, Backend, DType
 from xpgrad.backends.device import DeviceBackend
+from xpgrad.backends.memory import MemoryStats
+from xpgrad.errors import raised_at
 
 # What `add.at` takes on both CUDA and ROCm.
 _ATOMIC = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
+# The most that has been seen live on each device.
+_peaks: dict[int, int] = {}
 
 
 class CuPyBackend(DeviceBackend):
     scipy_package = "cupyx.scipy"
+    kernel_language = "cuda"
 
     @property
     def version(self) -> str:
@@ -45,18 +53,41 @@ class CuPyBackend(DeviceBackend):
             return function(*args, **options)
 
     def synchronize(self) -> None:
-        self.run(cupy.cuda.runtime.deviceSynchronize)
+        with transfers.noted():
+            self.run(lambda: cupy.cuda.runtime.deviceSynchronize())
 
     @cached_property
     def dtypes(self) -> dict[DType, Any]:
         names = [*np.__array_namespace_info__().dtypes(), "float16"]
         return {np.dtype(name): np.dtype(name) for name in names}
 
-    def from_numpy(self, array: Any) -> Array:
-        return self.run(cupy.array, np.asarray(array), order="C")
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        return cupy.array(np.asarray(array), order="C")
 
-    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        return np.asarray(self.run(cupy.asnumpy, array))
+    def download(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(cupy.asnumpy(array))
+
+    @contextmanager
+    def reporting_transfers(self, *, forbidden: bool) -> Iterator[None]:
+        """CuPy can refuse to wait for a device, but cannot say when it does."""
+        with ExitStack() as stack:
+            if hasattr(cupyx, "allow_synchronize"):
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    stack.enter_context(cupyx.allow_synchronize(not forbidden))
+            try:
+                yield
+            except getattr(cupyx, "DeviceSynchronized", ()) as error:
+                raise transfers.refusal(self.name, transfers.WAIT, where=raised_at(error)) from error
+
+    def memory_stats(self) -> MemoryStats:
+        pool, number = cupy.get_default_memory_pool(), self.device.id
+        live, pooled = self.run(lambda: (pool.used_bytes(), pool.free_bytes()))
+        _peaks[number] = max(_peaks.get(number, 0), live)
+        return MemoryStats(live=live, pooled=pooled, peak=_peaks[number])
+
+    def release_memory(self) -> None:
+        self.run(lambda: cupy.fft.config.get_plan_cache().clear())
+        self.run(lambda: cupy.get_default_memory_pool().free_all_blocks())
 
     def copy(self, array: Array) -> Array:
         return self.run(array.copy, order="C")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,15 +15,18 @@ from xpgrad.backends import opencl_loader
 from xpgrad.backends.base import Array, Backend, DType
 from xpgrad.backends.deferral import defer_operators
 from xpgrad.backends.device import DeviceBackend
+from xpgrad.backends.dpnp_transfers import Hooks
+from xpgrad.backends.memory import MemoryStats
 
 
 class DpnpBackend(DeviceBackend):
     """`device` is dpnp's device object. It holds a queue, and arrays on two queues do not mix."""
 
     scipy_package = "dpnp.scipy"
+    kernel_language = "spirv"
 
     def __init__(self, dpnp: Any, dpctl: Any) -> None:
-        self._dpctl = dpctl
+        self._dpctl, self._hooks = dpctl, Hooks(dpnp)
         super().__init__("dpnp", dpnp, dpnp.empty(0).device)
 
     def _open(self, sycl_device: Any) -> Any:
@@ -55,11 +60,29 @@ class DpnpBackend(DeviceBackend):
             names.append("float16")
         return {np.dtype(name): np.dtype(name) for name in names}
 
-    def from_numpy(self, array: Any) -> Array:
-        return self.run(super().from_numpy, array)
+    def upload(self, array: np.ndarray[Any, Any]) -> Array:
+        return Backend.from_numpy(self, array)
 
-    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        return np.array(self.run(self.xp.asnumpy, array), order="C", copy=None)
+    def download(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.array(self.xp.asnumpy(array), order="C", copy=None)
+
+    def reporting_transfers(self, *, forbidden: bool) -> AbstractContextManager[None]:
+        return self._hooks.installed()
+
+    def memory_stats(self) -> MemoryStats:
+        """dpnp counts nothing, so its arrays are found among Python's objects."""
+        queue, kind = self.device.sycl_queue, self.array_type
+        arrays = [x.get_array() for x in gc.get_objects() if type(x) is kind and vars(x)]
+        blocks = {x.usm_data._pointer: x.usm_data.nbytes for x in arrays if x.sycl_queue == queue}
+        return MemoryStats(live=sum(blocks.values()))
+
+    def release_memory(self) -> None:
+        self.synchronize()  # Queued work keeps its arrays.
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        # A routine that fails to get scratch memory raises RuntimeError.
+        is_scratch = isinstance(error, RuntimeError) and "Unable to allocate" in str(error)
+        return is_scratch or isinstance(error, (MemoryError, self._dpctl.memory.USMAllocationError))
 
     def copy(self, array: Array) -> Array:
         return self.run(self.xp.copy, array, order="C")

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpgrad.backends import numpy_loops
 from xpgrad.backends.base import Array, Backend, DType
+from xpgrad.backends.memory import MemoryStats
 
 # Past this much work, `shares_memory` gives up and the arrays are taken to overlap.
 _OVERLAP_EFFORT = 10_000
@@ -27,6 +28,15 @@ class NumPyBackend(Backend):
 
     def of(self, array: Array) -> Backend:
         return self
+
+    def memory_stats(self) -> MemoryStats:
+        """Only `tracemalloc` counts NumPy's memory, and it counts Python's own objects too."""
+        import tracemalloc
+
+        if not tracemalloc.is_tracing():
+            return MemoryStats()
+        live, peak = tracemalloc.get_traced_memory()
+        return MemoryStats(live=live, peak=peak)
 
     def from_numpy(self, array: Any) -> Array:
         return np.array(array, order="C")

@@ -42,6 +42,8 @@ def tidy(steps: Sequence[Step], carries: Sequence[Carry] = ()) -> list[Step]:
 
 def _joined(source: Buffer, target: Buffer, carried: dict[Buffer, Carry]) -> bool:
     """Make `source` and `target` the same memory, if the plan is free to."""
+    if source.on_host != target.on_host:
+        return False
     if source.temporary:
         source.same_as = target.storage
         return True
@@ -64,13 +66,13 @@ def _lifetimes(steps: Sequence[Step], spans: dict[Buffer, list[int]], now: int) 
     return now
 
 
-def place(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
+def place(steps: Sequence[Step], *, on_host: bool = False) -> tuple[dict[Buffer, int], int]:
     """A byte offset for each temporary, so that two that are alive together never overlap; and the total."""
     spans: dict[Buffer, list[int]] = {}
     end = _lifetimes(steps, spans, 0)
     born, dying = defaultdict(list), defaultdict(list)
     for buffer, (first, last) in spans.items():
-        if buffer.temporary:
+        if buffer.temporary and buffer.on_host == on_host:
             born[first].append(buffer)
             dying[last].append(buffer)
     arena = _Arena()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Executable(Protocol):
     graph: Graph
     # The inputs and outputs that may be one array, by their numbers.
     overwritable: frozenset[tuple[int, int]]
+    # Whether it is the host's own machine code.
+    is_native: bool
+
+    def for_graph(self, graph: Graph) -> Executable:
+        """What a variant with an equal graph runs. It is this, unless it has to name that graph's lines."""
 
     def __call__(self, inputs: list[Value]) -> list[Value]:
         """The graph's outputs, as arrays that nothing else holds."""
@@ -42,9 +47,13 @@ class Replay(Executable):
     kernels = 0
     from_disk = False
     overwritable = frozenset()
+    is_native = False
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+
+    def for_graph(self, graph: Graph) -> Executable:
+        return self
 
     def __call__(self, inputs: list[Value]) -> list[Value]:
         with np.errstate(all="ignore"):
@@ -57,18 +66,22 @@ class Replay(Executable):
         return outputs
 
 
-def _is_on_host(graph: Graph) -> bool:
-    atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in (*node.inputs, *node.outputs))]
-    on_host = all(atom.backend in (None, NUMPY) for atom in (*atoms, *graph.inputs) if type(atom) is Var)
-    return on_host and all(_is_on_host(node.params["body"]) for node in graph.nodes if "body" in node.params)
+def _devices(graph: Graph) -> set[Any]:
+    """Every backend but NumPy that holds one of its values."""
+    atoms = [*graph.inputs, *(atom for node in graph.all_nodes for atom in (*node.inputs, *node.outputs))]
+    return {atom.backend for atom in atoms if type(atom) is Var} - {None, NUMPY}
 
 
 @functools.lru_cache(maxsize=_MOST_CACHED)
 def executable_for(graph: Graph) -> Executable:
     """Code for a simplified graph. Equal graphs share it."""
-    if not _is_on_host(graph):
-        return Replay(graph)
-    from xpgrad.compiler.llvm.executable import NativeExecutable
-    from xpgrad.compiler.llvm.programs import program_for
+    if not (devices := _devices(graph)):
+        from xpgrad.compiler.llvm.executable import NativeExecutable
+        from xpgrad.compiler.llvm.programs import program_for
 
-    return NativeExecutable(graph, program_for(graph))
+        return NativeExecutable(graph, program_for(graph))
+    if (device := devices.pop()).kernel_language is None or devices:
+        return Replay(graph)
+    from xpgrad.compiler.device.executable import DeviceExecutable
+
+    return DeviceExecutable(graph, device)

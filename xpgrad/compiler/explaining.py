@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xpgrad.backends import transfers
+from xpgrad.backends.memory import in_units
 from xpgrad.compiler import jit
 from xpgrad.compiler.differences import argument_names, guard_text, traits
+from xpgrad.compiler.executables import executable_for
 from xpgrad.compiler.kinds import Call, Key, Tree
 from xpgrad.compiler.steps import Text, ops_text, program_of, source_of, steps_of
 from xpgrad.compiler.undoing import undone
@@ -18,16 +21,11 @@ from xpgrad.core.values import Spec
 from xpgrad.errors import UnsupportedError
 
 _MOST_LISTED = 12
-_NOUNS = {"kernel": "kernel", "library": "library call", "loop": "loop", "op": "op"}
+_NOUNS = {"kernel": "kernel", "library": "library call", "loop": "loop", "op": "op", "host": "host op"}
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _size(count: float) -> str:
-    unit = next((unit for unit in (3, 2, 1) if count >= 1024**unit), 0)
-    return f"{count / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
 
 
 def _listed(items: Sequence[str], indent: str = "  ") -> Iterator[str]:
@@ -39,7 +37,9 @@ def _listed(items: Sequence[str], indent: str = "  ") -> Iterator[str]:
 def _steps(variant: Variant) -> Iterator[str]:
     steps = steps_of(variant)
     counts = Counter(step.kind for step in steps)
-    kinds = ["op"] if program_of(variant) is None else ["kernel", "library", "loop"]
+    kinds = (
+        ["op"] if program_of(variant) is None else ["kernel", "library", "loop", *{"host"} & counts.keys()]
+    )
     first, *rest = (_counted(counts[kind], _NOUNS[kind]) for kind in kinds)
     note = f"{variant.executable.kernels} distinct" if rest else "replayed one by one"
     yield ", ".join([f"Steps: {first} ({note})", *rest])
@@ -56,7 +56,7 @@ def _arrays(title: str, atoms: Sequence[Any]) -> str:
     size = sum(math.prod(atom.shape) * atom.dtype.itemsize for atom in atoms)
     specs = Counter(str(Spec(tuple(atom.shape), atom.dtype)) for atom in atoms)
     listing = f": {ops_text(specs.elements())}" if atoms else ""
-    return f"  {_counted(len(atoms), title)}, {_size(size)}{listing}"
+    return f"  {_counted(len(atoms), title)}, {in_units(size)}{listing}"
 
 
 def _buffers(variant: Variant) -> Iterator[str]:
@@ -68,12 +68,11 @@ def _buffers(variant: Variant) -> Iterator[str]:
     if variant.updates_in_place:
         yield f"  {_counted(variant.updates_in_place, 'cell')} may be updated in place"
     if (program := program_of(variant)) is not None:
-        from xpgrad.compiler.llvm.runner import SCRATCH_BYTES
-
         largest = sorted(program.buffers, key=lambda buffer: -buffer.size)
         listing = ops_text(f"{buffer.dtype}[{buffer.size}]" for buffer in largest)
         count = f"{len(largest):,} temporar{'y' if len(largest) == 1 else 'ies'}"
-        yield f"  {count}, sharing {_size(program.arena_bytes - SCRATCH_BYTES)}{listing and ': '}{listing}"
+        shared = program.arena_bytes - min((own.offset for own in largest), default=program.arena_bytes)
+        yield f"  {count}, sharing {in_units(shared)}{listing and ': '}{listing}"
 
 
 def _guards(variant: Variant) -> Iterator[str]:
@@ -118,7 +117,7 @@ def _forecast(jitted: jit.Jitted, call: Call, key: Key) -> tuple[str, Variant | 
         except CannotCompile as refusal:
             return f"This call would run eagerly because {refusal}.", None
         if variant.compile():
-            jitted._compiled_ahead = variant.executable
+            jitted._compiled_ahead = executable_for(variant.graph)
     if variant.writes_to_shared_memory(call):
         return f"This call would run eagerly because {jit.SHARED_MEMORY}.", None
     return verdict, variant
@@ -128,7 +127,8 @@ def explain(jitted: jit.Jitted, tree: Tree) -> str:
     if current_frame() is not None:
         raise UnsupportedError("Inside a transform jit compiles nothing of its own. Call explain outside it.")
     call, key = jitted._describe(*tree)
-    (verdict, variant), stats = _forecast(jitted, call, key), jitted.stats
+    with transfers.explicit():
+        (verdict, variant), stats = _forecast(jitted, call, key), jitted.stats
     counts = (stats.traces, "trace"), (stats.compiles, "compile"), (stats.eager_calls, "eager call")
     lines = [f"jit({jitted._name}): {', '.join(_counted(*count) for count in counts)}", verdict]
     if jitted._why_traced:

@@ -13,10 +13,12 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from xpgrad.backends import transfers
 from xpgrad.backends.selection import get_backend
 from xpgrad.compiler.admission import SHAPES_COMPILED_AT_ONCE, Admission
 from xpgrad.compiler.differences import difference
 from xpgrad.compiler.effects import Effects
+from xpgrad.compiler.executables import executable_for
 from xpgrad.compiler.kinds import MISSED, Call, Key, Kind, Tree, describe
 from xpgrad.compiler.variant import CannotCompile, GuardFailed, Variant
 from xpgrad.core import trees
@@ -154,7 +156,7 @@ class Jitted(Wrapper):
         self._drop_obsolete()
         self.stats.traces += 1
         try:
-            with _timing(meter, "tracing"):
+            with _timing(meter, "tracing"), transfers.explicit():
                 variant = Variant(self._function, call)
         except CannotCompile as reason:
             self._refused[key] = str(reason)
@@ -211,7 +213,7 @@ class Jitted(Wrapper):
 
     def _first_run(self, variant: Variant, call: Call, key: Key, meter: Meter | None) -> Any:
         with _timing(meter, "compiling"):
-            is_new = variant.compile() or variant.executable is self._compiled_ahead
+            is_new = variant.compile() or executable_for(variant.graph) is self._compiled_ahead
         self._compiled_ahead = None
         self.stats.compiles += is_new
         self.stats.kernels += variant.executable.kernels

@@ -18,9 +18,19 @@ def has_arithmetic(dtype: DType) -> bool:
 class Buffer:
     """Elements in C order. A temporary's place is chosen by `buffers`; any other has a pointer of its own."""
 
-    __slots__ = ("dtype", "is_check", "same_as", "size", "temporary")
+    __slots__ = ("dtype", "is_check", "on_host", "same_as", "size", "temporary")
 
-    def __init__(self, size: int, dtype: DType, *, temporary: bool = True, is_check: bool = False) -> None:
+    def __init__(
+        self,
+        size: int,
+        dtype: DType,
+        *,
+        temporary: bool = True,
+        is_check: bool = False,
+        on_host: bool = False,
+    ) -> None:
+        # Whether it stays behind on the host, in a plan for a device.
+        self.on_host = on_host
         # Whether it is written though nothing reads it, since working out its value may fail.
         self.is_check = is_check
         self.size = size
@@ -257,6 +267,12 @@ class Repeat(NamedTuple):
     cursors: list[Cursor]
     carries: list[Carry]
     flag: Buffer | None = None
+    where: str = ""
+
+    def describe(self) -> str:
+        if self.flag is None:
+            return f"repeat {self.count} times"
+        return "repeat while a flag holds" if self.count is None else "run if a flag holds"
 
     def reads(self) -> set[Buffer]:
         return {cursor.target for cursor in self.cursors}.union(*[step.reads() for step in self.body])

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from xpgrad.backends.base import Backend
 from xpgrad.compiler.fusion import Steps
 from xpgrad.compiler.kernel import (
     Buffer,
@@ -26,7 +27,7 @@ from xpgrad.compiler.kernel import (
     Strided,
     c_strides,
 )
-from xpgrad.compiler.materialise import REDUCTIONS, Choice, OpCost, Role, size_of, split_axes
+from xpgrad.compiler.materialise import REDUCTIONS, Choice, OpCost, Role, is_on_host, size_of, split_axes
 from xpgrad.compiler.patchwork import margins, patchwork, with_patchworks
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
@@ -114,19 +115,32 @@ def _with_late_updates(graph: Graph) -> Graph:
     return Graph(graph.inputs, [*nodes, *waiting.values()], graph.outputs)
 
 
+def _buffer_for(atom: Atom, device: Backend | None, *, temporary: bool = True) -> Buffer:
+    return Buffer(size_of(atom), atom.dtype, temporary=temporary, on_host=is_on_host(atom, device))
+
+
 class _Lowering:
     def __init__(
-        self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], cost: OpCost
+        self,
+        graph: Graph,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        cost: OpCost,
+        device: Backend | None,
     ) -> None:
         self.graph = graph = _with_late_updates(with_patchworks(graph))
-        self.cost = cost
-        self.choice = Choice(graph, cost)
+        self.cost, self.device = cost, device
+        self.choice = Choice(graph, cost, device)
         self.expressions = Expressions()
         self.steps = Steps(self.expressions)
         self.producers = {node.outputs[0]: node for node in graph.nodes}
         self.buffers = dict(zip(graph.inputs, inputs))
         self.outputs = list(zip(graph.outputs, outputs))
-        self.destinations = {atom: buffer for atom, buffer in reversed(self.outputs) if type(atom) is Var}
+        self.destinations = {
+            atom: buffer
+            for atom, buffer in reversed(self.outputs)
+            if type(atom) is Var and buffer.on_host == is_on_host(atom, device)
+        }
         for node in reversed(graph.nodes):
             if node.primitive is ops.reshape and node.outputs[0] in self.destinations:
                 self.destinations.setdefault(node.inputs[0], self.destinations[node.outputs[0]])
@@ -152,7 +166,7 @@ class _Lowering:
             if node.primitive is ops.reshape and node.inputs[0] in self.buffers:
                 self.buffers[node.outputs[0]] = self.buffers[node.inputs[0]]
             elif node.outputs[0] in self.choice.stored:
-                made = [self.destinations.get(var) or Buffer(size_of(var), var.dtype) for var in node.outputs]
+                made = [self.destinations.get(var) or _buffer_for(var, self.device) for var in node.outputs]
                 if any(buffer.size for buffer in made):
                     handlers[role](node, *made)
                 self.buffers.update(zip(node.outputs, made))
@@ -345,7 +359,7 @@ class _Lowering:
 
     def strided(self, atom: Var) -> Strided:
         if size_of(atom) == 0:
-            return Strided(Buffer(0, atom.dtype), 0, atom.shape, c_strides(atom.shape))
+            return Strided(_buffer_for(atom, self.device), 0, atom.shape, c_strides(atom.shape))
         domain = _Domain(atom.shape)
         load = self.value(atom, domain.point, domain)
         strides = dict(zip(domain.axes, load.index.strides))
@@ -366,7 +380,7 @@ class _Lowering:
     def stored(self, atom: Atom) -> Buffer:
         if type(atom) is Var:
             return self.buffers[atom]
-        self.copy(atom, buffer := Buffer(1, atom.dtype))
+        self.copy(atom, buffer := _buffer_for(atom, self.device))
         return buffer
 
     def loop(self, node: Node, *made: Buffer) -> None:
@@ -377,17 +391,16 @@ class _Lowering:
         def pointer(target: Buffer, var: Atom, *, moves: bool) -> Buffer:
             size = size_of(var)
             start, step = (size * (loop.length - 1), -size) if loop.reverse else (0, size)
-            cursors.append(
-                Cursor(Buffer(size, var.dtype, temporary=False), target, start * moves, step * moves)
-            )
-            return cursors[-1].pointer
+            own = Buffer(size, var.dtype, temporary=False, on_host=target.on_host)
+            cursors.append(Cursor(own, target, start * moves, step * moves))
+            return own
 
         # Each carry goes back and forth between two buffers, starting so that it ends in the result.
         # A loop that stops may end in either, and is copied out.
         carries = []
         for atom, result in zip(init, made):
-            spare = Buffer(result.size, result.dtype)
-            result = Buffer(result.size, result.dtype) if loop.stops else result
+            spare = Buffer(result.size, result.dtype, on_host=result.on_host)
+            result = Buffer(result.size, result.dtype, on_host=result.on_host) if loop.stops else result
             first, second = (spare, result) if not loop.stops and loop.length % 2 else (result, spare)
             self.copy(atom, first)
             current, following = pointer(first, atom, moves=False), pointer(second, atom, moves=False)
@@ -401,10 +414,10 @@ class _Lowering:
         outputs = [carry.following for carry in carries]
         stacks = zip(made[loop.carried :], loop.body.outputs[loop.carried :])
         outputs += [pointer(buffer, atom, moves=True) for buffer, atom in stacks]
-        body = _Lowering(loop.body, inputs, outputs, self.cost).run(outputs[loop.carried :])
+        body = _Lowering(loop.body, inputs, outputs, self.cost, self.device).run(outputs[loop.carried :])
         if not loop.stops:
             return self.steps.append(Repeat(loop.length, body, cursors, carries), *made)
-        steps: list[Step] = [Repeat(loop.length, body, [], carries, carries[0].current)]
+        steps: list[Step] = [Repeat(loop.length, body, [], carries, carries[0].current, node.where)]
         for carry, buffer, var in zip(carries, made, node.outputs):
             if buffer.size:
                 domain = _Domain((buffer.size,))
@@ -416,9 +429,10 @@ class _Lowering:
         self.steps.append(Repeat(1, steps, cursors, []), *made)
 
 
-def lower(graph: Graph, cost: OpCost) -> Plan:
+def lower(graph: Graph, cost: OpCost, device: Backend | None = None) -> Plan:
+    """With a `device`, the values that are not on it stay on the host, where NumPy works them out."""
     inputs, outputs = (
-        [Buffer(size_of(atom), atom.dtype, temporary=False) for atom in atoms]
+        [_buffer_for(atom, device, temporary=False) for atom in atoms]
         for atoms in (graph.inputs, graph.outputs)
     )
-    return Plan(inputs, outputs, _Lowering(graph, inputs, outputs, cost).run())
+    return Plan(inputs, outputs, _Lowering(graph, inputs, outputs, cost, device).run())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import TypeAlias
 
+from xpgrad.backends.base import Backend
 from xpgrad.compiler.convolutions import is_contraction
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.compiler.patchwork import patchwork
@@ -45,8 +46,17 @@ class Role(Enum):
     LIBRARY = auto()
 
 
-def role_of(node: Node, cost: OpCost) -> Role:
+def is_on_host(atom: Atom, device: Backend | None) -> bool:
+    """Whether a plan for `device` leaves this value to NumPy. A plan for the host itself has no device."""
+    return device is not None and (type(atom) is not Var or atom.backend is not device)
+
+
+def role_of(node: Node, cost: OpCost, device: Backend | None = None) -> Role:
     primitive = node.primitive
+    if device is not None:
+        atoms = (*node.inputs, *node.outputs) if primitive is scan else node.outputs
+        if all(is_on_host(atom, device) for atom in atoms):
+            return Role.LIBRARY
     if primitive in _VIEWS:
         return Role.VIEW
     if isinstance(primitive, Elementwise):
@@ -90,8 +100,8 @@ def _variables(node: Node) -> list[Var]:
 class Choice:
     """`stored` holds the variables that have a buffer."""
 
-    def __init__(self, graph: Graph, cost: OpCost) -> None:
-        self.roles = [role_of(node, cost) for node in graph.nodes]
+    def __init__(self, graph: Graph, cost: OpCost, device: Backend | None = None) -> None:
+        self.roles = [role_of(node, cost, device) for node in graph.nodes]
         self.stored: set[Var] = {*graph.inputs, *(atom for atom in graph.outputs if type(atom) is Var)}
         self._cost = cost
         self._nodes = list(zip(graph.nodes, self.roles))

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from xpgrad.backends.base import Backend
-from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.compiler.kernel import has_arithmetic
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Atom, Graph, Node, Var
@@ -77,7 +76,7 @@ def with_patchworks(graph: Graph) -> Graph:
                 and (at in parts or (len(parts) < _MOST_PARTS and _is_new(at, list(parts))))
             ):
                 if not node.primitive.replaces:
-                    total = Var(part.shape, out.dtype, NUMPY if type(part) is not Var else part.backend)
+                    total = Var(part.shape, out.dtype, out.backend)
                     nodes.append(
                         Node(ops.add, (parts.get(at, out.dtype.type(0)), part), {}, (total,), node.where)
                     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import transfers
+from xpgrad.backends.memory import in_units
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import synchronize
+from xpgrad.backends.transfers import WAIT, Transfer
 from xpgrad.compiler.executables import Executable, Replay
 from xpgrad.compiler.jit import Jitted
 from xpgrad.compiler.steps import Step, ops_text, program_of, steps_of
@@ -43,13 +46,19 @@ class KernelTime:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Profile:
-    """The seconds of one call. `total` is the sum of the other three and of `kernels`, the slowest first."""
+    """The seconds of one call. `total` is the sum of the other three and of `kernels`, the slowest first.
+
+    `launches` counts the kernels and library calls that were queued on a device. `transfers` are the
+    copies between it and the host, and the waits for it, in order.
+    """
 
     total: float
     tracing: float
     compiling: float
     dispatch: float
     kernels: tuple[KernelTime, ...]
+    launches: int = 0
+    transfers: tuple[Transfer, ...] = ()
 
     def __repr__(self) -> str:
         rows = [(getattr(self, name), "", name, "") for name in ("total", "tracing", "compiling", "dispatch")]
@@ -69,7 +78,15 @@ class Profile:
         for seconds, calls, where, what in rows:
             table.append((_duration(seconds), f"{seconds / (self.total or 1):.0%}", calls, where, what))
         a, b, c, d = (max(len(row[column]) for row in table) for column in range(4))
-        return "\n".join(f"{v:>{a}}  {w:>{b}}  {x:>{c}}  {y:{d}}  {z}".rstrip() for v, w, x, y, z in table)
+        lines = [f"{v:>{a}}  {w:>{b}}  {x:>{c}}  {y:{d}}  {z}".rstrip() for v, w, x, y, z in table]
+        return "\n".join(lines + self._traffic() if self.launches or self.transfers else lines)
+
+    def _traffic(self) -> list[str]:
+        lines = [f"Device launches: {self.launches:,}. Host transfers: {len(self.transfers):,}."]
+        for own, count in Counter(self.transfers).most_common(_MOST_ROWS):
+            what = "a wait for the device" if own.kind == WAIT else f"{in_units(own.bytes)} {own.kind}"
+            lines.append(f"  {count:,} x {what}, at {os.path.basename(own.where)}")
+        return lines
 
 
 def _duration(seconds: float) -> str:
@@ -125,6 +142,15 @@ class Meter:
             self._runs.append((variant, timings))
         return executable  # type: ignore[no-any-return]
 
+    def launches(self) -> int:
+        return sum(
+            calls
+            for variant, timings in self._runs
+            if not variant.is_native and program_of(variant) is not None
+            for step, calls, _ in _step_times(variant, timings)
+            if step.kind != "host"
+        )
+
     def kernels(self) -> list[KernelTime]:
         """Steps that are alike and come from the same lines, as those of a Python loop do, count as one."""
         totals: dict[Any, list[Any]] = defaultdict(lambda: [0, 0.0])
@@ -147,6 +173,9 @@ def _step_times(variant: Variant, timings: Any) -> Iterator[tuple[Step, int, flo
     if (program := program_of(variant)) is None:
         yield from ((step, 1, seconds) for step, seconds in zip(steps, timings))
         return
+    if not variant.is_native:
+        yield from ((step, calls, seconds) for step, (calls, seconds) in zip(steps, timings))
+        return
     for step in steps:
         if step.kind != "loop":
             starts = [step.words.start]
@@ -168,7 +197,8 @@ def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         args, f = (f.__self__, *args), f.__func__
     jitted, meter = f if isinstance(f, Jitted) else Jitted(f), Meter()
     synchronize()
-    with meter.timing("all"):
+    log: list[Transfer] = []
+    with transfers.logging(log), meter.timing("all"):
         # Held, since freeing it is no part of the call.
         _result = jitted._dispatch((args, kwargs), meter)
         synchronize()
@@ -176,5 +206,11 @@ def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     total, tracing, compiling = stages["all"] - stages["measuring"], stages["tracing"], stages["compiling"]
     dispatch = total - tracing - compiling - sum(kernel.seconds for kernel in kernels)
     return Profile(
-        total=total, tracing=tracing, compiling=compiling, dispatch=dispatch, kernels=tuple(kernels)
+        total=total,
+        tracing=tracing,
+        compiling=compiling,
+        dispatch=dispatch,
+        kernels=tuple(kernels),
+        launches=meter.launches(),
+        transfers=tuple(log),
     )

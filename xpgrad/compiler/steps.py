@@ -11,10 +11,11 @@ from xpgrad.compiler.variant import Variant
 from xpgrad.core.graph import Graph, Node
 
 _MOST_OPS = 8
+_PREFIXES = {"library": "library call ", "host": "host op "}
 
 
 class Step(NamedTuple):
-    """A "kernel", a "library" call, a "loop" or a backend's "op", inside `depth` loops.
+    """A "kernel", a "library" call, a "host" op, a "loop" or a backend's "op", inside `depth` loops.
 
     `words` are the part of a native program that it takes up.
     """
@@ -36,7 +37,7 @@ class Step(NamedTuple):
 
 
 def program_of(variant: Variant) -> Any:
-    """Its native program, or None if it is replayed."""
+    """Its compiled program, or None if it is replayed."""
     return getattr(variant.executable, "program", None)
 
 
@@ -53,7 +54,7 @@ def steps_of(variant: Variant) -> list[Step]:
         return _replayed(variant.graph)
     steps, nodes = [], variant.graph.all_nodes
     for step in program.steps:
-        text = f"library call {step.description}" if step.kind == "library" else step.description
+        text = _PREFIXES.get(step.kind, "") + step.description
         text += f", in {step.chunks} chunks" if step.chunks > 1 else ""
         steps.append(
             Step(step.kind, text, [nodes[n] for n in step.nodes], step.depth, range(step.start, step.end))

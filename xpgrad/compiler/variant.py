@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.compiler.dependencies import Dependencies
 from xpgrad.compiler.effects import Effects
-from xpgrad.compiler.executables import Executable, Replay, executable_for
+from xpgrad.compiler.executables import Executable, executable_for
 from xpgrad.compiler.kinds import Call, is_input
 from xpgrad.compiler.reach import Reach
 from xpgrad.compiler.simplify import simplify
@@ -22,7 +23,7 @@ from xpgrad.core.graph import Graph
 from xpgrad.core.handle import Handle, weak
 from xpgrad.core.operands import plain, unbox
 from xpgrad.core.values import Value
-from xpgrad.errors import IndexingError
+from xpgrad.errors import IndexingError, OutOfMemoryError, TransferError
 
 
 class CannotCompile(Exception):
@@ -102,14 +103,15 @@ class Variant:
 
     def compile(self) -> bool:
         """Returns whether the code was in no cache."""
-        self.executable = executable_for(self.graph)
+        shared = executable_for(self.graph)
+        self.executable = shared.for_graph(self.graph)
         # Checks become native at a second call, but not on other backends, which have no need to load LLVM.
-        self.is_native = self._checks_can_be_native = not isinstance(self.executable, Replay)
+        self.is_native = self._checks_can_be_native = shared.is_native
         if pairs := [pair for pair in self._updates if pair in self.executable.overwritable]:
             self._sources = np.full(len(self.graph.outputs), -1, np.int64)
             for source, output in pairs:
                 self._sources[output] = source
-        return self.executable.graph is self.graph and not self.executable.from_disk
+        return shared.graph is self.graph and not shared.from_disk
 
     @property
     def updates_in_place(self) -> int:
@@ -194,7 +196,9 @@ class Variant:
 
     def find_cause(self, error: Exception, inputs: Sequence[Value]) -> None:
         """Code behind a failed guard may raise. If none failed, the interpreter says which index is wrong."""
-        with np.errstate(all="ignore"):
+        if isinstance(error, (TransferError, OutOfMemoryError)):
+            return
+        with np.errstate(all="ignore"), transfers.explicit():
             guards = self.graph.outputs[len(self.graph.outputs) - len(self.path) :]
             self._check(self._only(guard).run(inputs, plain=True)[0] for guard in guards)
             try:
@@ -207,6 +211,11 @@ class Variant:
         return Graph(self.graph.inputs, self.graph.nodes, [output]).pruned(keep_checks=False)
 
     def _check(self, guards: Any) -> None:
-        for number, (found, expected) in enumerate(zip(map(fingerprint, guards), self.path)):
+        for number, (guard, expected) in enumerate(zip(guards, self.path)):
+            if transfers.is_watched():
+                with transfers.charged_to(self.guard_origins[number][1]):
+                    found = fingerprint(guard)
+            else:
+                found = fingerprint(guard)
             if found != expected:
                 raise GuardFailed([*self.path[:number], found]) from None

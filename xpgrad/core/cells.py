@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import resolve
@@ -180,7 +181,8 @@ def transfer(value: Value, backend: Backend | None) -> Value:
     source = placement(value) or NUMPY
     if backend is None or backend is source:
         return unshared(value)
-    return backend.from_numpy(source.to_numpy(concrete(value, np.ndarray)))
+    with transfers.explicit():
+        return backend.from_numpy(source.to_numpy(concrete(value, np.ndarray)))
 
 
 class Stateful:

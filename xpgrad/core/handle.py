@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.backends.base import DType
 from xpgrad.backends.deferral import TakesOperators
 from xpgrad.backends.numpy_adapter import NUMPY
@@ -140,7 +141,8 @@ class ArrayLike(TakesOperators):
             value = value.primal
         if isinstance(value, Tracer):
             return f"<{spec_of(described)} in {value.trace.label}>"
-        return (placement(value) or NUMPY).to_numpy(value)
+        with transfers.explicit():
+            return (placement(value) or NUMPY).to_numpy(value)
 
     def __str__(self) -> str:
         return str(self._shown())

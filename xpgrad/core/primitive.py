@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from xpgrad.backends import memory
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.frames import Frame, current_frame
@@ -57,6 +59,8 @@ class Primitive:
     is_check = False
     # Whether a result keeps something else alive, so that compiled code must hold it until the call ends.
     holds_resources = False
+    # Whether it writes to an operand, so that it cannot be tried again.
+    changes_operand = False
 
     def __init__(
         self,
@@ -95,11 +99,29 @@ class Primitive:
         try:
             if backend is NUMPY:
                 return self.impl(backend, *args, **params)
-            return backend.run(self.impl, backend, *self.place_scalars(backend, args), **params)
+            return self._on_device(backend, args, params)
         except XpgradError:
             raise
         except (TypeError, NotImplementedError, AttributeError) as error:
             raise UnsupportedError(f"Backend '{backend}' could not run {self.name}: {error}") from error
+
+    def _on_device(self, backend: Backend, args: Sequence[Value], params: Params) -> Any:
+        def attempt() -> Any:
+            return backend.run(self.impl, backend, *self.place_scalars(backend, args), **params)
+
+        try:
+            return attempt()
+        except Exception as error:
+            if isinstance(error, XpgradError) or not backend.is_out_of_memory(error):
+                raise
+        specs = self.shape(*args, **params)
+        size = sum(
+            math.prod(shape) * dtype.itemsize for shape, dtype in (specs if self.multiple else [specs])
+        )
+        asked = f"{self.name} asks for {memory.in_units(size)} for its result"
+        if self.changes_operand:
+            raise memory.exhausted(backend, asked)
+        return memory.tried_again(backend, attempt, asked)
 
     def place_scalars(self, backend: Backend, args: Sequence[Value]) -> Sequence[Value]:
         return [backend.from_numpy(arg) if type(arg) in HOST_SCALARS else arg for arg in args]

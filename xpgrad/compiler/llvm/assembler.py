@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 
 from xpgrad.compiler import buffers
@@ -17,10 +17,8 @@ from xpgrad.compiler.llvm.program import (
     POLL,
     POOL_STATE,
     SHARE,
-    BufferSummary,
     LibraryOp,
     Program,
-    StepSummary,
     Window,
 )
 from xpgrad.compiler.llvm.render import Rendered, render, render_product
@@ -29,7 +27,8 @@ from xpgrad.compiler.llvm.workshop import Workshop
 from xpgrad.compiler.lower import lower
 from xpgrad.compiler.overwriting import overwritable
 from xpgrad.compiler.simplify import simplify
-from xpgrad.core.graph import Graph, Node
+from xpgrad.compiler.summary import BufferSummary, StepSummary, numbered, numbers_of
+from xpgrad.core.graph import Graph
 
 # A loop with no limit returns to Python this often, so that Ctrl-C can end it.
 _PASSES_BETWEEN_POLLS = 1024
@@ -38,21 +37,6 @@ _PASSES_BETWEEN_POLLS = 1024
 def plan_for(graph: Graph, processor: machine.Processor) -> Plan:
     plan = lower(simplify(graph, FOR_KERNELS), element_ops.cost)
     return plan._replace(steps=schedule(buffers.tidy(plan.steps), processor))
-
-
-def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:
-    """With each node's number in `all_nodes` for its line, which passes hand on to the nodes they make."""
-    nodes = []
-    for primitive, inputs, params, outputs, _ in graph.nodes:
-        where = str(next(numbers))
-        if "body" in params:
-            params = {**params, "body": _numbered(params["body"], numbers)}
-        nodes.append(Node(primitive, inputs, params, outputs, where))
-    return Graph(graph.inputs, nodes, graph.outputs)
-
-
-def _numbers(nodes: Iterable[Node]) -> tuple[int, ...]:
-    return tuple(dict.fromkeys([int(node.where) for node in nodes if node.where]))
 
 
 class _Assembler:
@@ -115,19 +99,19 @@ class _Assembler:
                 number = self.kernel(step)
                 span = depth, start, len(self.words)
                 summaries.append(
-                    StepSummary("kernel", step.describe(), *span, _numbers(step.nodes), number, step.chunks)
+                    StepSummary("kernel", step.describe(), *span, numbers_of(step.nodes), number, step.chunks)
                 )
             elif isinstance(step, LibraryCall):
                 self.library(step)
                 span = depth, start, len(self.words)
                 summaries.append(
-                    StepSummary("library", step.node.primitive.name, *span, _numbers([step.node]))
+                    StepSummary("library", step.node.primitive.name, *span, numbers_of([step.node]))
                 )
             elif isinstance(step, Repeat):
                 position = len(summaries)
                 self.repeat(step, depth)
                 span = depth, start, len(self.words)
-                summaries.insert(position, StepSummary("loop", _describe_loop(step), *span, ()))
+                summaries.insert(position, StepSummary("loop", step.describe(), *span, ()))
 
     def kernel(self, kernel: Generated) -> int:
         name, function = self.functions[kernel]
@@ -189,16 +173,10 @@ class _Assembler:
             self.words[exit_word] = len(self.words)
 
 
-def _describe_loop(loop: Repeat) -> str:
-    if loop.flag is None:
-        return f"repeat {loop.count} times"
-    return "repeat while a flag holds" if loop.count is None else "run if a flag holds"
-
-
 def assemble(graph: Graph, shop: Workshop) -> Program:
     """The caller holds `machine.lock`."""
     batches, processor = Batches(shop), machine.host()
     # The product takes LLVM longest, so another thread starts on it while the passes run.
     for tile in likely_tiles(graph, processor):
         batches.add(render_product(tile), shared=False)
-    return _Assembler(plan_for(_numbered(graph, count()), processor), graph, batches).program
+    return _Assembler(plan_for(numbered(graph, count()), processor), graph, batches).program

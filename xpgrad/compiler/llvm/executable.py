@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import memory
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.compiler.llvm import library_calls, machine, runner
 from xpgrad.compiler.llvm.c_api import address_of
 from xpgrad.compiler.llvm.pool import pool
@@ -24,13 +28,22 @@ _WORTH_RECYCLING = 1 << 17
 _arenas: list[np.ndarray[Any, Any]] = []
 
 
+memory.caches.append(memory.Cache(NUMPY, lambda: sum(map(len, _arenas)), _arenas.clear))
+
+
 def _new_arena(size: int) -> np.ndarray[Any, Any]:
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :]
+    block, attempt = None, functools.partial(np.empty, size + _ALIGNMENT, np.uint8)
+    with suppress(MemoryError):
+        block = attempt()
+    if block is None:
+        asked = f"this compiled call asks for {memory.in_units(size)} of temporaries"
+        block = memory.tried_again(NUMPY, attempt, asked)
+    return block[-block.ctypes.data % _ALIGNMENT :]
 
 
 class NativeExecutable:
     _timings: np.ndarray[Any, Any]
+    is_native = True
 
     def __init__(self, graph: Graph, program: Program) -> None:
         self.graph, self.program = graph, program
@@ -59,6 +72,9 @@ class NativeExecutable:
         size = sum([math.prod(atom.shape) * atom.dtype.itemsize for atom in graph.outputs])
         # A function that is called once has no use for the allocator.
         self._calls_before_recycling = 2 if size >= _WORTH_RECYCLING else 0
+
+    def for_graph(self, graph: Graph) -> NativeExecutable:
+        return self
 
     def __call__(self, inputs: list[Any], sources: Any = None, finished: Any = None) -> list[Any]:
         """The outputs, as new arrays unless there are `sources`. They are also put in `finished`."""

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from xpgrad.backends.base import DType
 from xpgrad.compiler.llvm.machine import Code
+from xpgrad.compiler.summary import BufferSummary, StepSummary
 from xpgrad.core.graph import Node
 from xpgrad.core.values import Shape
 
@@ -34,31 +35,6 @@ class LibraryOp(NamedTuple):
     operands: list[Any]
     results: list[Window]
     source: int | None
-
-
-class StepSummary(NamedTuple):
-    """A "kernel", a "library" call or a "loop", inside `depth` loops, that is `words[start:end]`.
-
-    `nodes` number those that it works out in `graph.all_nodes`, so that they hold for any equal graph.
-    `kernel` is its number among the program's kernels, if it is one.
-    """
-
-    kind: str
-    description: str
-    depth: int
-    start: int
-    end: int
-    nodes: tuple[int, ...]
-    kernel: int | None = None
-    chunks: int = 1
-
-
-class BufferSummary(NamedTuple):
-    """A temporary of `size` elements, `offset` bytes into the arena."""
-
-    dtype: str
-    size: int
-    offset: int
 
 
 class Program(NamedTuple):

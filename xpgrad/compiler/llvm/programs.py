@@ -12,9 +12,10 @@ import numpy as np
 from xpgrad.compiler.graph_digest import NoStableName, as_data, from_data, graph_digest
 from xpgrad.compiler.llvm import machine
 from xpgrad.compiler.llvm.processors import thread_count
-from xpgrad.compiler.llvm.program import BufferSummary, LibraryOp, Program, StepSummary, Window
+from xpgrad.compiler.llvm.program import LibraryOp, Program, Window
 from xpgrad.compiler.llvm.runner import native_run
 from xpgrad.compiler.llvm.workshop import Workshop
+from xpgrad.compiler.summary import BufferSummary, StepSummary
 from xpgrad.core.graph import Graph, Node
 from xpgrad.core.primitive import PRIMITIVES
 

@@ -12,6 +12,8 @@ import sys
 
 import numpy as np
 
+from xpgrad.backends import memory
+from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.compiler.llvm import c_api, machine
 
 _SMALLEST, _MOST_BLOCKS, MOST_BYTES = 1 << 13, 1024, 128 << 20
@@ -149,6 +151,8 @@ def allocator() -> int:
         return 0
     code = machine.Code(text(), _FUNCTIONS, optimise=False)
     code.keep_for_good()
+    # It lets its blocks go by itself when none fits.
+    memory.caches.append(memory.Cache(NUMPY, bytes_kept, lambda: None))
     _state()[_TABLE] = c_api.table(_SOURCE, _usual_allocator()).ctypes.data
     handler = c_api.lasting_words(_CONTEXT + 1 + len(_FUNCTIONS))
     handler[_CONTEXT:] = _state().ctypes.data, *(code.addresses[name] for name in _FUNCTIONS)

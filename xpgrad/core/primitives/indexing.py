@@ -133,7 +133,7 @@ class Update(Rearranging):
             reader.transposed = reader.copying.transposed = self
         self.original = self
         self.in_place: Update = _variant(self, functools.partial(impl, owned=True))
-        self.in_place.batch = batch_in_place
+        self.in_place.batch, self.in_place.changes_operand = batch_in_place, True
 
 
 def _batch_region(

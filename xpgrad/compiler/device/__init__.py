@@ -1,0 +1,1 @@
+"""Generated kernels on accelerators: one schedule, rendered as CUDA or HIP C and as SPIR-V."""
