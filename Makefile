@@ -5,7 +5,7 @@ COMMA := ,
 # Packages are installed without bytecode, so each process of the tests would compile NumPy and SciPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page clean
+.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device gpu-check cuda-check hip-check clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -39,6 +39,23 @@ lint: .venv-lint/installed
 
 bench: .venv-bench/installed
 	.venv-bench/$(BIN)/python -m benchmarks $(ARGS)
+
+bench-device: .venv-test/installed
+	.venv-test/$(BIN)/python -m benchmarks.devices $(ARGS)
+
+# Everything that needs a GPU. GPU is cuda12, cuda13, rocm or dpnp. To use an environment that already has
+# the right builds of PyTorch and JAX, run `python -m benchmarks.gpu_check` in it.
+GPU ?= cuda13
+gpu-check: .venv-$(GPU)+gpu-check/installed
+	$(if $(findstring cuda,$(GPU)),.venv-$(GPU)+gpu-check/$(BIN)/python -m pip install --quiet "jax[$(GPU)]")
+	.venv-$(GPU)+gpu-check/$(BIN)/python -m benchmarks.gpu_check --backend $(if $(filter dpnp,$(GPU)),dpnp,cupy) $(ARGS)
+
+# These two need no GPU, and run nothing. hip-check needs ROCm's libhiprtc, under ROCM_PATH.
+cuda-check: .venv-test/installed
+	.venv-test/$(BIN)/python -m tests.compiler.device.compile_only CUDA $(ARGS)
+
+hip-check: .venv-test/installed
+	.venv-test/$(BIN)/python -m tests.compiler.device.compile_only ROCm $(ARGS)
 
 # Rewrites the figures of docs/performance.md from the results file that ARGS names.
 bench-page: .venv-bench/installed

@@ -169,9 +169,12 @@ def test_it_leaves_the_cells_of_a_compiled_step_with_a_guard():
     assert count.value.tolist() == [1.625] * 2 and (step.stats.traces, step.stats.compiles) == (1, 1)
 
 
-def test_other_backends_show_their_ops(other_backend):
+def test_other_backends_show_their_ops_or_kernels(other_backend):
     text = xg.jit(lambda x: xp.exp(x) + x).explain(xg.to(X, other_backend))
-    assert "2 ops (replayed one by one)" in text and f"exp on {other_backend}" in text
+    if other_backend == "strict":
+        assert "2 ops (replayed one by one)" in text and "exp on strict" in text
+    else:
+        assert "1 kernel (1 distinct)" in text and ": exp, add" in text
 
 
 def test_users_text_stays_text():

@@ -22,7 +22,7 @@ def test_it_traces_once_for_each_shape_and_dtype(backend):
         assert xg.backend_of(result).name == backend
         assert_close(result, np.sum(x * x))
     assert f.stats.traces == 3
-    assert (f.stats.kernels > 0) == (backend == "numpy")
+    assert (f.stats.kernels > 0) == (backend != "strict")
 
 
 def test_a_recreated_lambda_costs_a_trace_and_no_compile():

@@ -71,8 +71,8 @@ class DpnpBackend(DeviceBackend):
 
     def memory_stats(self) -> MemoryStats:
         """dpnp counts nothing, so its arrays are found among Python's objects."""
-        queue, kind = self.device.sycl_queue, self.array_type
-        arrays = [x.get_array() for x in gc.get_objects() if type(x) is kind and vars(x)]
+        queue, kind = self.device.sycl_queue, self.xp.ndarray
+        arrays = [x.get_array() for x in gc.get_objects() if type(x) is kind and hasattr(x, "_array_obj")]
         blocks = {x.usm_data._pointer: x.usm_data.nbytes for x in arrays if x.sycl_queue == queue}
         return MemoryStats(live=sum(blocks.values()))
 

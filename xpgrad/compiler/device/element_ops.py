@@ -117,11 +117,6 @@ def _floor_divide(b: Builder, x: Reg, y: Reg) -> Reg:
     return b.select(b.op("eq", y, 0), plain, whole)
 
 
-def _logistic(b: Builder, x: Reg) -> Reg:
-    decay = b.call("exp", b.op("neg", b.call("fabs", x)))
-    return b.op("div", b.select(b.op("lt", x, 0), decay, 1), b.op("add", decay, 1))
-
-
 def _sech_squared(b: Builder, x: Reg) -> Reg:
     decay = b.call("exp", b.op("neg", b.call("fabs", x)))
     sech = b.op("div", b.op("add", decay, decay), b.op("add", b.op("mul", decay, decay), 1))
@@ -152,7 +147,7 @@ _FLOAT = {
     "minimum": Op(lambda b, x, y: b.select(b.op("or", b.op("lt", x, y), _is_nan(b, x)), x, y), 4),
     "remainder": Op(_remainder, 40),
     "floor_divide": Op(_floor_divide, 60),
-    "logistic": Op(_logistic, 24),
+    "logistic": Op(lambda b, x: b.op("div", 1, b.op("add", b.call("exp", b.op("neg", x)), 1)), 24),
     "sech_squared": Op(_sech_squared, 26),
     "special.ndtr": Op(lambda b, x: b.op("mul", b.call("erfc", b.op("mul", x, -math.sqrt(0.5))), 0.5), 42),
     "special.gap": Op(lambda b, x, y: b.select(b.op("eq", x, y), 0, b.op("sub", x, y)), 3),

@@ -41,7 +41,7 @@ class Axes:
     @classmethod
     def of(cls, kernel: Kernel, axes: Iterable[int], guide: Index) -> Axes:
         """In the order in which `guide` walks memory, and joined wherever every index allows it."""
-        indices = [part.index for part in (*kernel.expressions, *kernel.statements) if part.index is not None]
+        indices = [e.index for e in kernel.expressions if e.index] + [s.index for s in kernel.statements]
         loops: list[tuple[int, int]] = []
         for axis in sorted(axes, key=lambda axis: -(abs(guide.strides[axis]) or math.inf)):
             extent = kernel.extents[axis]

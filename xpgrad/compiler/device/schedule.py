@@ -19,7 +19,7 @@ from xpgrad.compiler.device.reductions import reduction
 from xpgrad.compiler.device.tiles import contraction
 from xpgrad.compiler.kernel import Buffer, Contraction, Kernel, Plan, Repeat, Statement
 from xpgrad.compiler.lower import lower
-from xpgrad.compiler.simplify import simplify
+from xpgrad.compiler.simplify import Decompositions, simplify
 from xpgrad.core import primitives as ops
 from xpgrad.core.graph import Graph
 from xpgrad.core.primitive import Primitive
@@ -46,7 +46,7 @@ class HostCopy(NamedTuple):
     statement: Statement
 
     def buffers(self) -> set[Buffer]:
-        return {self.statement.buffer, self.statement.value.buffer} - {None}  # type: ignore[arg-type]
+        return {self.statement.buffer, self.statement.value.buffer} - {None}
 
 
 def _widening(primitive: Primitive, arity: int, wider: Callable[[DType], DType]) -> Callable[..., Value]:
@@ -71,7 +71,7 @@ def _for_atomics(dtype: DType) -> DType:
 
 _OF_ONE = ops.reduce_sum, ops.reduce_prod, ops.reduce_max, ops.reduce_min, ops.running_sum
 _OF_TWO = ops.matmul, ops.index_add, sliding.conv, sliding.conv_kernel, sliding.conv_transpose
-_FOR_DEVICES = {
+_FOR_DEVICES: Decompositions = {
     **FOR_KERNELS,
     **{
         op: _widening(op, 1, _to_accumulate)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import get_backend
@@ -223,7 +224,7 @@ def load(path: Any, *, like: Any = None) -> Any:
     """
     path = file.as_path(path)
     refuse_in_transform("xg.load")
-    with file.reading(path) as opened:
+    with file.reading(path) as opened, transfers.explicit():
         loading, content = _Loading(Reader(opened)), opened.content or {}
         if opened.content is None:
             tree = _outline(like, "", {name: {"array": name} for name in opened.names})

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.backends import transfers
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import trees
 from xpgrad.core.cells import Stateful
@@ -123,7 +124,8 @@ class _Encoder:
 
 
 def _to_host(value: Value) -> file.HostArray:
-    return np.asarray((placement(value) or NUMPY).to_numpy(value), order="C")
+    with transfers.explicit():
+        return np.asarray((placement(value) or NUMPY).to_numpy(value), order="C")
 
 
 def save(path: Any, tree: Any) -> None:

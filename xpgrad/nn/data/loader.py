@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from xpgrad.backends import transfers
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import resolve
@@ -97,7 +98,8 @@ class DataLoader(Resumable):
         return len(self._batching)
 
     def _batch(self, selection: Selection) -> Any:
-        return self._dataset.batch(*selection, self._backend)
+        with transfers.explicit():
+            return self._dataset.batch(*selection, self._backend)
 
     def __iter__(self) -> Iterator[Any]:
         refuse_in_transform("A DataLoader")
