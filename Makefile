@@ -18,8 +18,9 @@ test: .venv-test/installed
 	.venv-test/$(BIN)/python -m pytest -n auto $(ARGS)
 
 matrix: .venv-test/installed
-	.venv-test/$(BIN)/xpgrad matrix -o compat-matrix/results.json -o compat-matrix/results.md \
-		-o compat-matrix/build/index.html $(ARGS)
+	.venv-test/$(BIN)/xpgrad matrix -o compat-matrix/results.json $(ARGS)
+	.venv-test/$(BIN)/xpgrad matrix $(addprefix compat-matrix/,results.json cuda.json rocm.json) \
+		-o compat-matrix/results.md -o compat-matrix/build/index.html
 
 matrix-check: .venv-test/installed
 	.venv-test/$(BIN)/xpgrad matrix --backends numpy,strict --baseline compat-matrix/results.json $(ARGS)

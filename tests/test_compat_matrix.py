@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 
 from xpgrad.testing.matrix import files, markdown
+from xpgrad.testing.matrix.results import merge
 from xpgrad.testing.op_cases import CASES
 
 FOLDER = Path(__file__).parent.parent / "compat-matrix"
@@ -30,5 +31,7 @@ def test_the_unsupported_cells_are_those_on_the_list():
 
 def test_the_markdown_is_of_the_same_run_and_names_no_path():
     text = (FOLDER / "results.md").read_text("utf-8")
-    assert text == markdown.render(STORED)
+    compiled = [files.read(FOLDER / name) for name in ("cuda.json", "rocm.json")]
+    assert all(set(CASES) < set(matrix.cases) and not matrix.counts()["passed"] for matrix in compiled)
+    assert text == markdown.render(merge([STORED, *compiled]))
     assert not re.search(r"[ (]/\w+/|[A-Z]:\\", text)
