@@ -127,7 +127,17 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("linalg", "nn", "numpy", "solvers", "sparse", "special", "testing"):
+        if name in (
+            "distributed",
+            "linalg",
+            "nn",
+            "numpy",
+            "onnx",
+            "solvers",
+            "sparse",
+            "special",
+            "testing",
+        ):
             return importlib.import_module(f"xpgrad.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import warnings
@@ -149,6 +150,22 @@ class MissingFileError(CheckpointError, FileNotFoundError):
     """A checkpoint, or the directory for one, does not exist."""
 
 
+class ModelError(XpgradError, OSError, ValueError):
+    """An ONNX file cannot be read or written, or is damaged."""
+
+
+class ExportError(XpgradError, ValueError, TypeError):
+    """A function does something that an ONNX graph would not do as it does."""
+
+
+class MissingExtraError(XpgradError, ImportError):
+    """A part of xpgrad needs a package that is not installed."""
+
+
+class RankError(XpgradError, RuntimeError, ValueError):
+    """The processes of a distributed job do not agree."""
+
+
 class NanError(XpgradError, FloatingPointError):
     """`detect_nans` found a NaN. `op` names the op that made it."""
 
@@ -166,6 +183,15 @@ class EagerFallbackWarning(RuntimeWarning):
 
 class DegenerateSpectrumWarning(RuntimeWarning):
     """A derivative passed through factors that the matrix does not determine, and may be wrong."""
+
+
+def require_extra(package: str, extra: str) -> None:
+    try:
+        importlib.import_module(package)
+    except (ImportError, RuntimeError) as error:
+        raise MissingExtraError(
+            f"This needs {package} ({error}). Install xpgrad's extra '{extra}'."
+        ) from error
 
 
 def warn_user(message: str, category: type[Warning]) -> None:

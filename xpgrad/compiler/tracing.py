@@ -27,7 +27,7 @@ def fingerprint(value: Value) -> bytes:
 class Recording(Staging):
     """Knows its inputs' values, so that Python can branch on any value at the price of a guard."""
 
-    __slots__ = ("guard_origins", "guards", "plain_array_at", "remedy_for_caller")
+    __slots__ = ("guard_origins", "guards", "needs_effect", "plain_array_at", "remedy_for_caller")
     label = "jit"
     outermost = True
 
@@ -38,6 +38,7 @@ class Recording(Staging):
         self.guard_origins: list[tuple[type, str]] = []
         self.plain_array_at: str | None = None
         self.remedy_for_caller = ""
+        self.needs_effect = False
 
     def known_input(self, value: Value) -> Staged:
         staged = self.input(value)
@@ -46,6 +47,10 @@ class Recording(Staging):
 
     def sample(self, tracer: Tracer) -> Value:
         return self.evaluate(self.atom(tracer))
+
+    def refuse_effect(self) -> None:
+        self.needs_effect = True
+        raise NeedsPlainArray
 
     def guards_hold(self) -> list[Value]:
         flags = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -66,8 +67,14 @@ class Variant:
             try:
                 self.effects = effects = Effects(f, call.structure, boxed)
             except (NeedsPlainArray, Exception):
-                if recording.plain_array_at is None:
+                if recording.plain_array_at is None and not recording.needs_effect:
                     raise
+            # A failed guard runs the function again, on this rank alone.
+            if recording.needs_effect or (recording.guards and any(n.has_effect for n in recording.nodes)):
+                raise CannotCompile(
+                    "it averages over ranks and also needs an array's value in Python. Choose with xp.where or "
+                    "xg.cond, or branch outside the compiled function"
+                )
             if recording.plain_array_at is not None:
                 raise CannotCompile(
                     f"it turns a traced array into a plain one (at {recording.plain_array_at}). "
@@ -203,7 +210,8 @@ class Variant:
             self._check(self._only(guard).run(inputs, plain=True)[0] for guard in guards)
             try:
                 if isinstance(error, IndexingError):
-                    self.graph.run(inputs, plain=True)
+                    before = itertools.takewhile(lambda node: not node.has_effect, self.graph.nodes)
+                    Graph(self.graph.inputs, list(before), []).run(inputs, plain=True)
             except IndexingError as exact:
                 raise exact from None
 

@@ -35,13 +35,15 @@ class Rerun(Protocol):
 class Shared:
     """What one outermost transform and everything inside it share."""
 
-    __slots__ = ("fixes_captures", "mixed_layouts", "overwritten", "snapshots")
+    __slots__ = ("exporter", "fixes_captures", "mixed_layouts", "overwritten", "snapshots")
 
     def __init__(self) -> None:
         # Whether NumPy could have laid out some op's result in other than C order.
         self.mixed_layouts = False
         # Whether captured arrays of any size are copied, because the graph outlives the call.
         self.fixes_captures = False
+        # While a function is traced for ONNX, what wants to hear of its layers.
+        self.exporter: Any = None
         self.snapshots: dict[int, Value] = {}
         # Weak references to the plain arrays whose lifted handles were written to.
         self.overwritten: dict[int, Any] = {}
@@ -193,6 +195,17 @@ class following:
 
     def __exit__(self, *_: object) -> None:
         _module_backend.reset(self._token)
+
+
+def exporter() -> Any:
+    return None if (frame := current_frame()) is None else frame.shared.exporter
+
+
+def as_layer(name: str, result: Any, *operands: Any, **attributes: Any) -> Any:
+    """`result`, which an export may write as ONNX's op of this name rather than as its primitives."""
+    if (frame := current_frame()) is not None and frame.shared.exporter is not None:
+        frame.shared.exporter.note_layer(name, result, operands, attributes)
+    return result
 
 
 def ambient_backend() -> Backend:

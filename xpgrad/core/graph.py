@@ -40,6 +40,10 @@ class Node(NamedTuple):
     def checks(self) -> bool:
         return self.primitive.is_check or ("body" in self.params and self.params["body"].checks)
 
+    @property
+    def has_effect(self) -> bool:
+        return self.primitive.has_effect or ("body" in self.params and self.params["body"].has_effect)
+
     def run(self, args: Sequence[Value], *, plain: bool) -> Sequence[Value]:
         try:
             out = (
@@ -135,6 +139,10 @@ class Graph:
     @cached_property
     def checks(self) -> bool:
         return any(node.checks for node in self.nodes)
+
+    @cached_property
+    def has_effect(self) -> bool:
+        return any(node.has_effect for node in self.nodes)
 
     def pruned(self, *, keep_checks: bool = True) -> Graph:
         """Without the nodes that no output, and no check, depends on."""

@@ -59,6 +59,8 @@ class Primitive:
     is_check = False
     # Whether a result keeps something else alive, so that compiled code must hold it until the call ends.
     holds_resources = False
+    # Whether other processes see it run, so that a call must run it exactly once.
+    has_effect = False
     # Whether it writes to an operand, so that it cannot be tried again.
     changes_operand = False
 

@@ -25,6 +25,7 @@ from xpgrad.core.values import (
     dtype_of,
     placement,
 )
+from xpgrad.errors import UnsupportedError
 
 
 class Staged(Tracer):
@@ -115,7 +116,7 @@ class Staging(Trace):
         for number in range(self._indexed, len(self.nodes)):
             node = self.nodes[number]
             self._producers.update(dict.fromkeys(node.outputs, number))
-            if any(type(atom) is Var and atom in self._varying for atom in node.inputs):
+            if node.has_effect or any(type(atom) is Var and atom in self._varying for atom in node.inputs):
                 self._varying.update(node.outputs)
         self._indexed = len(self.nodes)
 
@@ -148,9 +149,15 @@ class Staging(Trace):
                 needed.add(number)
                 pending += [atom for atom in self.nodes[number].inputs if type(atom) is Var]
         for node in map(self.nodes.__getitem__, sorted(needed)):
+            if node.has_effect:
+                self.refuse_effect()
             args = [known[atom] if type(atom) is Var else atom for atom in node.inputs]
             known.update(zip(node.outputs, node.run(args, plain=plain)))
         return known[wanted]
+
+    def refuse_effect(self) -> None:
+        """A value is wanted early that would take an op which must run only once."""
+        raise UnsupportedError("A value that other ranks share cannot be worked out while this is traced.")
 
     def guards_hold(self) -> list[Value]:
         """Flags that are all true where the guards so far hold."""

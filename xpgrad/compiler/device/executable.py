@@ -66,6 +66,8 @@ class DeviceExecutable:
             f"this compiled call asks for {memory.in_units(self.program.arena_bytes)} of temporaries and "
             f"{memory.in_units(results)} of results, besides what library calls need"
         )
+        if self.graph.has_effect:
+            raise memory.exhausted(self._backend, asked)
         return memory.tried_again(self._backend, attempt, asked)  # type: ignore[no-any-return]
 
     def overwrite(

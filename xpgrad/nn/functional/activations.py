@@ -9,7 +9,7 @@ from typing import Any
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.eager_kernels import SMALLEST, is_worth_compiling
-from xpgrad.core.frames import current_frame
+from xpgrad.core.frames import as_layer, current_frame
 from xpgrad.core.operands import array_value, as_axis, box, is_plain_array, unbox
 from xpgrad.core.values import dtype_of
 from xpgrad.core.xp.elementwise import logistic
@@ -39,7 +39,7 @@ def relu(input: Any, inplace: bool = False) -> Any:
     """`max(x, 0)`. The derivative at 0 is 0."""
     if is_plain_array(input) and current_frame() is None:  # Several times faster, with no slope to get right.
         return delivered(xp.maximum(input, 0), input, inplace)
-    return delivered(xp.where(xp.less_equal(input, 0), 0, input), input, inplace)
+    return delivered(as_layer("Relu", xp.where(xp.less_equal(input, 0), 0, input), input), input, inplace)
 
 
 def threshold(input: Any, threshold: float, value: float, inplace: bool = False) -> Any:
@@ -131,7 +131,8 @@ def _gelu_by_tanh(x: Any) -> Any:
 def gelu(input: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution function, or times its "tanh" approximation."""
     is_exact = one_of(approximate, "approximate", "none", "tanh") == "none"
-    return _by_element(_gelu if is_exact else _gelu_by_tanh, input)
+    result = _by_element(_gelu if is_exact else _gelu_by_tanh, input)
+    return as_layer("Gelu", result, input, approximate=approximate)
 
 
 def _silu(x: Any) -> Any:
@@ -225,7 +226,10 @@ def _along_axis(function: Callable[..., Any], input: Any, dim: int | None, dtype
         return result_as(function(x, axis=None), dtype)
     axis = as_axis(-1 if dim is None else dim, x.ndim)
     is_large = is_worth_compiling(x.size, 2 * SMALLEST, x.shape[axis:])
-    return result_as(fused(function, x, when=is_large, rows=axis, axis=axis - x.ndim), dtype)
+    result = fused(function, x, when=is_large, rows=axis, axis=axis - x.ndim)
+    return result_as(
+        as_layer("Softmax" if function is _softmax else "LogSoftmax", result, x, axis=axis), dtype
+    )
 
 
 def _shifted(x: Any, axis: int | None) -> Any:

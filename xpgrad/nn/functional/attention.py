@@ -13,6 +13,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.eager_kernels import Composite, is_available, rounded_up
+from xpgrad.core.frames import exporter
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import array_value, box, unbox
 from xpgrad.core.rules import broadcast_shapes
@@ -66,7 +67,8 @@ def _in_blocks(attend: Callable[[Sequence[Value]], Value], operands: Sequence[Va
     shapes = [(*x.shape[:-2], 1) if n < 2 else tuple(x.shape[:-1]) for n, x in enumerate(operands)]
     rows, keys = broadcast_shapes("attention", *shapes), operands[0].shape[-2]
     most = _BLOCK_ON_HOST if placement(operands[0]) is NUMPY else _BLOCK_ON_DEVICE
-    if math.prod(rows) * keys <= most or math.prod(rows) == 1:
+    # An exported graph is the same at every size.
+    if math.prod(rows) * keys <= most or math.prod(rows) == 1 or exporter():
         return attend(operands)
     axis = next(axis for axis, size in enumerate(rows) if size > 1)
     step = max(most // (math.prod(rows[axis + 1 :]) * keys), 1)

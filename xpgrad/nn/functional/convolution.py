@@ -38,7 +38,7 @@ def _check(name: str, rank: int, shape: Shape, weight: Shape, groups: int, *, tr
         )
 
 
-def _applied(op: Any, operands: list[Value], groups: int, axes: sliding.Axes, dtype: DType) -> Any:
+def applied(op: Any, operands: list[Value], groups: int, axes: sliding.Axes, dtype: DType) -> Any:
     x, w, bias = operands
     rank = len(axes)
     examples, image = tuple(x.shape[: -rank - 1]), tuple(x.shape[-rank - 1 :])
@@ -97,7 +97,7 @@ def _convolution(rank: int) -> Callable[..., Any]:
         options = groups, stride, padding, dilation
         find = _axes if all(map(_is_key, options)) else _axes.__wrapped__
         axes = find(rank, tuple(x.shape), tuple(w.shape), *options)
-        return _applied(sliding.conv, [x, w, b], groups, axes, dtype)
+        return applied(sliding.conv, [x, w, b], groups, axes, dtype)
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
     return conv
@@ -131,7 +131,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Any]:
         )
         if any(axis.size < 1 for axis in axes):
             raise ShapeError(f"{conv.__name__}: the padding {padding} leaves nothing of the result.")
-        return _applied(sliding.conv_transpose, [x, w, b], groups, axes, dtype)
+        return applied(sliding.conv_transpose, [x, w, b], groups, axes, dtype)
 
     conv.__name__ = conv.__qualname__ = f"conv_transpose{rank}d"
     return conv

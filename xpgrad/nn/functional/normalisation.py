@@ -11,6 +11,7 @@ from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.cells import without_derivative
 from xpgrad.core.eager_kernels import SMALLEST, is_worth_compiling
+from xpgrad.core.frames import as_layer, exporter
 from xpgrad.core.operands import as_shape, box, unbox
 from xpgrad.core.values import Shape, dtype_of
 from xpgrad.errors import ArgumentValueError, ShapeError
@@ -77,6 +78,17 @@ def _track(running: Any, seen: Any, momentum: Any) -> None:
         running[...] = box(ops.convert(updated, dtype_of(unbox(running))))
 
 
+def _note_norm(
+    name: str, result: Any, x: Any, shape: Shape, affine: Any, *rest: Any, epsilon: Any, **options: Any
+) -> Any:
+    if not exporter() or not isinstance(epsilon, (int, float)):
+        return result
+    weight, bias = (
+        xp.full(shape, n, dtype=x.dtype) if own is None else own for own, n in zip(affine, (1, 0))
+    )
+    return as_layer(name, result, x, weight, bias, *rest, epsilon=float(epsilon), **options)
+
+
 def _channel_norm(
     name: str,
     input: Any,
@@ -108,6 +120,10 @@ def _channel_norm(
         raise ArgumentValueError(f"{name} needs running_mean and running_var outside training.")
     else:
         result = _rescaled(x - mean, variance, weight, bias, eps)
+    if not own:
+        _note_norm("BatchNormalization", result, x, x.shape[1:2], affine, *kept, epsilon=eps)
+    elif name == "instance_norm" and x.ndim > 2:
+        _note_norm("InstanceNormalization", result, x, x.shape[1:2], affine, epsilon=eps)
     return result_as(result, dtype)
 
 
@@ -144,14 +160,16 @@ def instance_norm(
 
 def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Standardise each group of channels of each example."""
-    (x, weight, bias), dtype = floats(input, weight, bias)
-    weight, bias = _by_channel(x, "group_norm", weight=weight, bias=bias)
+    (x, *affine), dtype = floats(input, weight, bias)
+    weight, bias = _by_channel(x, "group_norm", weight=affine[0], bias=affine[1])
     if x.shape[1] % per_axis(num_groups, 1, "num_groups")[0]:
         raise ShapeError(f"group_norm: {num_groups} groups do not divide {x.shape[1]} channels.")
     groups = xp.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     is_large = is_worth_compiling(x.size, _SMALLEST_IMAGE, x.shape[2:])
     result = fused(_standardised, groups, eps, when=is_large, rows=2, axes=(-1,))
-    return result_as(_affine(xp.reshape(result, x.shape), weight, bias), dtype)
+    result = _affine(xp.reshape(result, x.shape), weight, bias)
+    _note_norm("GroupNormalization", result, x, x.shape[1:2], affine, epsilon=eps, num_groups=num_groups)
+    return result_as(result, dtype)
 
 
 def _last_axes(x: Any, normalized_shape: Any, name: str, *parameters: Any) -> Shape:
@@ -173,7 +191,9 @@ def layer_norm(
     """Standardise over the last axes, which have `normalized_shape`."""
     (x, weight, bias), dtype = floats(input, weight, bias)
     axes = _last_axes(x, normalized_shape, "layer_norm", weight, bias)
-    return result_as(_affine(_by_row(_standardised, x, axes, eps), weight, bias), dtype)
+    result = _affine(_by_row(_standardised, x, axes, eps), weight, bias)
+    _note_norm("LayerNormalization", result, x, x.shape[axes[0] :], (weight, bias), epsilon=eps, axis=axes[0])
+    return result_as(result, dtype)
 
 
 def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpgrad.core import primitives as ops
 from xpgrad.core.eager_kernels import SMALLEST, Composite
+from xpgrad.core.frames import as_layer, exporter
 from xpgrad.core.operands import array_value, box, unshared
 from xpgrad.core.values import Value, dtype_of, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
@@ -57,31 +58,56 @@ def _window_maxima(x: Value, *, spans: Sequence[Windows], return_indices: bool) 
     return arrays
 
 
-def _maxima(x: Value, spans: Sequence[Windows], return_indices: bool) -> Any:
+def _note_pool(name: str, result: Any, x: Value, spans: Sequence[Windows], **options: int) -> Any:
+    """ONNX pools floats that have a batch axis, in even windows that do not lie wholly in the padding."""
+    if not exporter() or len(x.shape) != len(spans) + 2 or dtype_of(x).kind != "f":
+        return result
+    if all(own.positions.shape == (1, size) and own.inside.all() for own, size in zip(spans, x.shape[2:])):
+        return as_layer(f"Global{name}", result, x)
+    taps = tuple(own.positions.shape[1] for own in spans)
+    before = [-int(own.positions[0, 0]) for own in spans]
+    after = [max(int(own.positions[-1, -1]) + 1 - size, 0) for own, size in zip(spans, x.shape[2:])]
+    if not all(own.stride for own in spans) or any(max(pair) >= k for *pair, k in zip(before, after, taps)):
+        return result
+    if name == "MaxPool":
+        options["dilations"] = tuple(int(np.diff(own.positions[0, :2]).sum()) or 1 for own in spans)  # type: ignore[assignment]
+    strides = tuple(own.stride for own in spans)
+    return as_layer(name, result, x, kernel_shape=taps, strides=strides, pads=(*before, *after), **options)
+
+
+def maxima(x: Value, spans: Sequence[Windows], return_indices: bool) -> Any:
     if dtype_of(x).kind not in "fiu":
         raise ArgumentTypeError(f"Max pooling takes real numbers, not {dtype_of(x)}.")
     composite = Composite(_window_maxima, (("spans", tuple(spans)), ("return_indices", bool(return_indices))))
     size = math.prod(x.shape)
     arrays = (size >= SMALLEST and composite.repaid(size * 10, x)) or composite.in_steps([x])
     results = tuple(box(unshared(array)) for array in arrays)
-    return results if return_indices else results[0]
+    return results if return_indices else _note_pool("MaxPool", results[0], x, spans)
 
 
-def _means(x: Value, spans: Sequence[Windows], counts: Sequence[Any]) -> Value:
+def means(x: Value, spans: Sequence[Windows], counts: Sequence[Any]) -> Value:
     """Window sums over the outer product of `counts`, which has a number or a vector for each axis."""
+    total = x
     for axis, own in enumerate(spans, len(x.shape) - len(spans)):
-        x = windows.sum_along(x, axis, own)
+        total = windows.sum_along(total, axis, own)
     if all(np.ptp(count) == 0 for count in counts):
-        return ops.divide(x, math.prod(int(np.max(count)) for count in counts))
-    return ops.divide(x, constant(functools.reduce(np.multiply.outer, counts, 1.0), x))
+        result = ops.divide(total, math.prod(int(np.max(count)) for count in counts))
+    else:
+        result = ops.divide(total, constant(functools.reduce(np.multiply.outer, counts, 1.0), x))
+    if exporter() and len(counts) == len(spans):
+        if all(np.all(count == own.inside.sum(1)) for count, own in zip(counts, spans)):
+            _note_pool("AveragePool", result, x, spans)
+        elif all(np.all(count == own.inside.shape[1]) for count, own in zip(counts, spans)):
+            _note_pool("AveragePool", result, x, spans, count_include_pad=1)
+    return result
 
 
 def adaptive_means(x: Value, rank: int, output_size: Any) -> Value:
     spans = _adaptive(x, rank, output_size)
     if all(len(own.positions) == 1 for own in spans):
         total = ops.reduce_sum(x, axes=tuple(range(len(x.shape))[-rank:]))
-        return ops.divide(total, math.prod(x.shape[-rank:]))
-    return _means(x, spans, [own.inside.sum(1) for own in spans])
+        return _note_pool("AveragePool", ops.divide(total, math.prod(x.shape[-rank:])), x, spans)
+    return means(x, spans, [own.inside.sum(1) for own in spans])
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
@@ -96,9 +122,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """The largest element of each window. Of tied ones, the first gets the whole derivative."""
         x = array_value(input)
-        return _maxima(
-            x, _regular(x, rank, kernel_size, stride, padding, dilation, ceil_mode), return_indices
-        )
+        return maxima(x, _regular(x, rank, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
     return _named(f"max_pool{rank}d", pool)
 
@@ -121,7 +145,7 @@ def _avg_pool(rank: int) -> Callable[..., Any]:
         ends = np.add(x.shape[-rank:], per_axis(padding, rank, "padding", 0))
         counted = [own.positions < end if count_include_pad else own.inside for own, end in zip(spans, ends)]
         counts = [taps.sum(1) for taps in counted] if divisor_override is None else [divisor_override]
-        return box(ops.convert(_means(x, spans, counts), dtype))
+        return box(ops.convert(means(x, spans, counts), dtype))
 
     return _named(f"avg_pool{rank}d", pool)
 
@@ -130,7 +154,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     def pool(input: Any, output_size: Any, return_indices: bool = False) -> Any:
         """Max pooling to `output_size`, in which None keeps an axis."""
         x = array_value(input)
-        return _maxima(x, _adaptive(x, rank, output_size), return_indices)
+        return maxima(x, _adaptive(x, rank, output_size), return_indices)
 
     return _named(f"adaptive_max_pool{rank}d", pool)
 
