@@ -5,7 +5,7 @@ COMMA := ,
 # Packages are installed without bytecode, so each process of the tests would compile NumPy and SciPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device gpu-check cuda-check hip-check clean
+.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device bench-ranks gpu-check cuda-check hip-check clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -43,6 +43,9 @@ bench: .venv-bench/installed
 
 bench-device: .venv-test/installed
 	.venv-test/$(BIN)/python -m benchmarks.devices $(ARGS)
+
+bench-ranks: .venv-test/installed
+	.venv-test/$(BIN)/python -m benchmarks.ranks
 
 # Everything that needs a GPU. GPU is cuda12, cuda13, rocm or dpnp. To use an environment that already has
 # the right builds of PyTorch and JAX, run `python -m benchmarks.gpu_check` in it.

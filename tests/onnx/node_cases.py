@@ -14,9 +14,6 @@ from onnx import numpy_helper
 import xpgrad as xg
 from xpgrad.errors import UnsupportedError
 
-# Their expected values come from NumPy's generator, and the standard leaves the draws open.
-DRAWN = ("test_bernoulli", "test_training_dropout")
-
 
 @functools.cache
 def cases():

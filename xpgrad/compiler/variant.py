@@ -72,8 +72,8 @@ class Variant:
             # A failed guard runs the function again, on this rank alone.
             if recording.needs_effect or (recording.guards and any(n.has_effect for n in recording.nodes)):
                 raise CannotCompile(
-                    "it averages over ranks and also needs an array's value in Python. Choose with xp.where or "
-                    "xg.cond, or branch outside the compiled function"
+                    "it averages over ranks and also needs an array's value in Python. Choose with "
+                    "xp.where or xg.cond, or branch outside the compiled function"
                 )
             if recording.plain_array_at is not None:
                 raise CannotCompile(

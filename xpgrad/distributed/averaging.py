@@ -98,7 +98,7 @@ def _inexact(leaf: Any) -> Value:
 
 
 def average(tree: Any, weight: Any, *, buffers: str = AUTO) -> Any:
-    """The mean of `tree` over the ranks, each counting by its `weight`: the examples that its loss is a mean of.
+    """The mean of `tree` over the ranks, each counting by `weight`: how many examples its loss averages.
 
     Every rank gets the same result. `buffers` says how a device's arrays reach MPI: "auto" hands them over
     where the library says that it can take them, and otherwise raises; "direct" always does; "host" copies.

@@ -40,8 +40,9 @@ def check_route(backend: Backend, route: str) -> None:
     runtime = {"dpnp": "ze", "cupy": "hip" if "ROCm" in backend.version else "cuda"}.get(backend.name)
     if runtime is None or not (route == DIRECT or _reaches(runtime)):
         raise UnsupportedError(
-            f"This MPI library does not say that it can reach the memory of '{backend}', and data never moves by "
-            "itself. Pass buffers='host' to copy it through the host, or buffers='direct' if you know that it can."
+            f"This MPI library does not say that it can reach the memory of '{backend}', and data never "
+            "moves by itself. Pass buffers='host' to copy it through the host, or buffers='direct' if you "
+            "know that it can."
         )
 
 

@@ -51,8 +51,8 @@ def communicator() -> Any:
     if MPI.COMM_WORLD.size == 1:
         if stated > 1:
             raise RankError(
-                f"mpiexec started {stated} ranks, but MPI sees one, so each would train alone. Use the mpiexec "
-                "of the MPI library that mpi4py loads."
+                f"mpiexec started {stated} ranks, but MPI sees one, so each would train alone. Use the "
+                "mpiexec of the MPI library that mpi4py loads."
             )
         return None
     sys.excepthook = functools.partial(_end_job, MPI.COMM_WORLD)

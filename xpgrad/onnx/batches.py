@@ -74,7 +74,10 @@ def _fitted(s: Sketch, arrays: Sequence[HostArray]) -> str | None:
             found := _polynomial(s, [own.astype(np.int64) for own in arrays])
         ):
             return found if first.dtype == np.int64 else s.cast(found, first.dtype)
-        return _power_law(s, arrays) if first.dtype.kind == "f" and not first.ndim else None
+        if first.dtype.kind != "f" or not all(np.all(own == own.flat[0]) for own in arrays):
+            return None
+        found = _power_law(s, [own.flat[0] for own in arrays])
+        return s.add("Expand", found, s.sizes(*first.shape)) if found and first.ndim else found
     if 0 in first.shape or (shape := _polynomial(s, [np.array(own.shape) for own in arrays])) is None:
         return None
     # The same row for every example.

@@ -10,7 +10,6 @@ from xpgrad.compiler.simplify import Decompositions
 from xpgrad.core import primitives as ops
 from xpgrad.core.primitive import PRIMITIVES, Primitive
 from xpgrad.core.primitives import dispersion
-from xpgrad.core.primitives.matrices import alerts  # noqa: F401
 from xpgrad.core.values import Tracer, Value, dtype_of, spec_of
 from xpgrad.core.xp import special  # noqa: F401
 
@@ -107,7 +106,6 @@ _BY_NAME: dict[str, Any] = {
     "special.exp2": lambda x: ops.power(2, x),
     "special.exp10": lambda x: ops.power(10, x),
     "special.gap": lambda x, y: ops.where(ops.equal(x, y), _number(x, 0), ops.subtract(x, y)),
-    "vanishing": lambda x: ops.zeros_like(x),
 }
 _AS_FOR_KERNELS = (
     ops.logaddexp,

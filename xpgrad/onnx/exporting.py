@@ -102,8 +102,8 @@ class _Export:
         )
         if not exist or len(sizes := {shapes[n][axis] for n, axis in axes.items()}) != 1 or sizes == {0}:
             raise ArgumentValueError(
-                f"Arrays of shapes {list(shapes.values())} have no batch axis of one size. Give dynamic_batch "
-                "an axis or None for each argument."
+                f"Arrays of shapes {list(shapes.values())} have no batch axis of one size. Give "
+                "dynamic_batch an axis or None for each argument."
             )
         return {number: axis % len(shapes[number]) for number, axis in axes.items()}
 
@@ -123,13 +123,10 @@ class _Export:
         holders = [own for own in Reach([self.f, *self.leaves]).found.values() if isinstance(own, Stateful)]
         listings = [{found: path for path, found in walk(own) if isinstance(found, Cell)} for own in holders]
         paths: dict[Cell, str] = {}
-        for listing in sorted(listings, key=len):
-            paths |= listing
-        new = [
-            cell for cell in dict.fromkeys([*paths, *cells]) if cell in set(cells) and cell not in self.cells
-        ]
-        order = {cell: n for n, cell in enumerate(max(listings, key=len, default={}))}
-        new.sort(key=lambda cell: order.get(cell, len(order)))
+        for listing in sorted(listings, key=len, reverse=True):
+            paths |= {cell: path for cell, path in listing.items() if cell not in paths}
+        wanted = set(cells) - self.cells.keys()
+        new = [cell for cell in dict.fromkeys([*paths, *cells]) if cell in wanted]
         self.cells |= zip(new, _distinct([paths.get(cell, "weight") for cell in new], self.taken))
 
     def sketch(self, traced: Traced) -> Sketch:
@@ -221,9 +218,9 @@ def export(
 ) -> None:
     """Write what `f(*args)` does as an ONNX model. `args` is a tuple or list, or one argument.
 
-    Its arrays become the inputs, and the parameters and buffers that `f` reads become initialisers under their
-    state-dict keys. `dynamic_batch=True` lets the first axis of every array vary; a tuple gives an axis or None
-    for each argument. A branch on an array's value is refused.
+    Its arrays become the inputs. The parameters and buffers that `f` reads become initialisers, under their
+    state-dict keys. `dynamic_batch=True` lets the first axis of every array vary; a tuple gives an axis or
+    None for each argument. A branch on an array's value is refused.
     """
     path, newest = as_path(path), onnx.defs.onnx_opset_version()
     if not callable(f):
@@ -248,8 +245,8 @@ def export(
             job.check_small_batches(proto, axes)
     if traced.written:
         warn_user(
-            "The function updates state, as BatchNorm does in training, and the file will not. For inference, "
-            "call model.eval() first.",
+            "The function updates state, as BatchNorm does in training, and the file will not. For "
+            "inference, call model.eval() first.",
             UserWarning,
         )
     writing.write(proto, path)

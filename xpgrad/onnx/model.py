@@ -96,7 +96,8 @@ class Model(Module):
         graph, names = self._graph, self.input_names
         if sorted(names[len(args) :]) != sorted(named) or len(args) > len(names):
             raise ArgumentTypeError(
-                f"The model takes the inputs {list(names)}; it was given {len(args)} in order, and {list(named)}."
+                f"The model takes the inputs {list(names)}; it was given {len(args)} in order, and "
+                f"{list(named)}."
             )
         given = [*args, *(named[name] for name in names[len(args) :])]
         scope = {name: box(vars(self)[attribute]._read()) for name, attribute in graph.attributes.items()}

@@ -31,8 +31,8 @@ def dtype_for(code: int | str) -> DType:
     names = {number: name for name, number in TensorProto.DataType.items()}
     number = next((n for n, name in names.items() if name == code), code)
     if number not in DTYPES:
-        raise Unsupported(f"the dtype {str(names.get(number, number)).lower()}")  # type: ignore[arg-type]
-    return DTYPES[number]  # type: ignore[index]
+        raise Unsupported(f"the dtype {str(names.get(number, number)).lower()}")
+    return DTYPES[number]
 
 
 def _external_path(location: str, model_path: str) -> str:
@@ -65,7 +65,7 @@ def as_array(tensor: Any, model_path: str) -> HostArray:
             raise ValueError("a size is negative")
         if tensor.data_location == TensorProto.EXTERNAL:
             return _external(tensor, dtype, model_path).astype(dtype, copy=False).reshape(tuple(tensor.dims))
-        return numpy_helper.to_array(tensor)
+        return np.asarray(numpy_helper.to_array(tensor))
     except (ValueError, TypeError, OverflowError) as error:
         raise Damaged(f"the tensor {tensor.name!r} does not fit its shape ({error})") from None
 

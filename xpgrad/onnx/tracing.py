@@ -30,8 +30,9 @@ class _Exporting(Staging):
         if (fixed := self.constant(tracer)) is not None:
             return fixed
         raise ExportError(
-            f"The function turns an array into a Python {kind.__name__}, as a branch or a mask does, and the file "
-            "would keep today's value for good. Choose with xp.where or xg.cond, and loop with xg.while_loop."
+            f"The function turns an array into a Python {kind.__name__}, as a branch or a mask does, and the "
+            "file would keep today's value for good. Choose with xp.where or xg.cond, and loop with "
+            "xg.while_loop."
         )
 
 
@@ -44,7 +45,8 @@ class _Frame(StagingFrame):
         self.shared.exporter = self
         self.opset = opset
         self.entering: dict[Cell, Staged] = {}
-        self.layers: dict[Var, Node] = {}
+        # Each with the number of nodes before it.
+        self.layers: dict[Var, tuple[int, Node]] = {}
 
     def inherit(self, cell: Cell) -> Value:
         if cell._born > self.id:
@@ -69,7 +71,15 @@ class _Frame(StagingFrame):
                 "op": name,
                 "attributes": tuple(attributes.items()),
             }
-            self.layers[made.var] = Node(layer, tuple(map(self.trace.atom, values)), params, (made.var,), "")
+            node = Node(
+                layer, tuple(map(self.trace.atom, values)), params, (made.var,), self.trace.user_line()
+            )
+            self.layers[made.var] = len(self.trace.nodes), node
+
+    def put_in_layers(self) -> None:
+        nodes = self.trace.nodes
+        kept = [(n + 0.5, node) for n, node in enumerate(nodes) if node.outputs[0] not in self.layers]
+        nodes[:] = [node for _, node in sorted([*kept, *self.layers.values()], key=lambda pair: pair[0])]
 
 
 def _keeping_stops(graph: Graph) -> Graph:
@@ -121,10 +131,7 @@ def trace(
         if any(unbox(boxed[number]) is not staged for number, staged in zip(specs, inputs)):
             raise ExportError("The function writes to an argument, which a graph cannot. Write to a copy.")
         outputs = list(map(unbox, results))
-        staging.nodes[:] = [
-            frame.layers[out]._replace(where=node.where) if (out := node.outputs[0]) in frame.layers else node
-            for node in staging.nodes
-        ]
+        frame.put_in_layers()
         graph, constants = staging.graph([*inputs, *frame.entering.values()], outputs)
     written = [cell for cell in frame.writes if cell._born < frame.id]
     hosted = [(placement(x) or NUMPY).to_numpy(x) for x in constants]

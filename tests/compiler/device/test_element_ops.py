@@ -67,3 +67,14 @@ def test_host_scalars_and_literals_of_every_dtype_reach_a_kernel(on_device):
     )
     for found, scalar, x in zip(results, scalars * 2, arrays * 2, strict=True):
         assert found.tobytes() == np.array([scalar, x[1]], x.dtype).tobytes()
+
+
+def test_sines_and_cosines_of_sines_and_cosines(on_device):
+    def f(xp, x):
+        for _ in range(2):
+            x, y = xp.sin(x), xp.cos(x)
+            x = xp.sin(x) * xp.cos(x) + xp.sin(y) * xp.cos(y) + xp.sin(xp.abs(y))
+        return x
+
+    x = np.linspace(-4, 4, 32)
+    np.testing.assert_allclose(on_device(lambda x: f(xp, x), x), f(np, x), rtol=1e-13)

@@ -151,6 +151,9 @@ class _Writer:
             start = self.value("InBoundsPtrAccessChain", self.to_global(BYTE), *ids)
             return start if dtype.itemsize == 1 else self.value("Bitcast", self.to_global(dtype), start)
         if op == "call":
+            if detail == "cos":
+                # Intel's CPU compiler joins sin(x) and cos(x), and crashes if x came from such a pair.
+                ids = [self.value("ExtInst", dtype, module.maths, MATHS["fabs"], *ids)]
             return self.value("ExtInst", dtype, module.maths, MATHS[detail], *ids)
         if op == "select":
             return self.value("Select", dtype, *ids)

@@ -18,8 +18,8 @@ from xpgrad.onnx.ops.table import OPS
 # These run as the standard itself defines them, in other ops.
 BY_DEFINITION = frozenset(
     """
-    AffineGrid Attention Bernoulli BlackmanWindow CausalConvWithState CenterCropPad DynamicQuantizeLinear GeGLU
-    GroupNormalization GroupedMatMul HammingWindow HannWindow LinearAttention LogCumSumExp
+    AffineGrid Attention Bernoulli BlackmanWindow CausalConvWithState CenterCropPad DynamicQuantizeLinear
+    GeGLU GroupNormalization GroupedMatMul HammingWindow HannWindow LinearAttention LogCumSumExp
     MeanVarianceNormalization NegativeLogLikelihoodLoss Pack RMSNormalization RotaryEmbedding
     SoftmaxCrossEntropyLoss SwiGLU Swish Unpack
     """.split()  # noqa: SIM905

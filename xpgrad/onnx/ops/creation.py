@@ -43,7 +43,7 @@ def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
 
 @op("EyeLike", takes_anything=True)
 def _eye_like(x: Any, *, k: int, dtype: DType | None = None) -> Any:
-    return Known(np.eye(*x.shape, k=k, dtype=dtype or table.dtype(x)))  # type: ignore[call-overload,misc]
+    return Known(np.eye(*x.shape, k=k, dtype=dtype or table.dtype(x)))  # type: ignore[call-overload]
 
 
 def _generator(seed: float | None) -> Generator:

@@ -77,7 +77,7 @@ def _scattered(x: Any, positions: Any, new: Any, row: tuple[int, ...], reduction
     if new.shape[0] != positions.shape[0]:
         raise ValueError(f"There are {positions.shape[0]} indices for {new.shape[0]} updates.")
     if reduction in ("max", "min"):
-        flip = (
+        flip: Any = (
             (lambda y: y)
             if reduction == "max"
             else xp.negative
@@ -148,7 +148,7 @@ def _compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
 def _unique(x: Any, *, sorted: int, axis: int | None = None) -> Any:
     """The results' sizes depend on the values, so those are read on the host."""
     x, axis = (xp.reshape(x, (-1,)), 0) if axis is None else (x, axis_of(axis, x.ndim))
-    _, firsts, inverse, counts = np.unique(on_host(x), True, True, True, axis)  # type: ignore[call-overload]
+    _, firsts, inverse, counts = np.unique(on_host(x), True, True, True, axis)
     order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
     tables = [
         placed(own.astype(_INDEX))

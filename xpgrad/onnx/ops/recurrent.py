@@ -44,14 +44,16 @@ def _simple(given: Any, state: Any, r: Any, bias: Any, _: Any, f: Any, flag: int
 
 
 def _gated(given: Any, state: Any, r: Any, bias: Any, _: Any, f: Any, linear_before_reset: int) -> Any:
-    (h,), (update, reset, new), own = state, _gates(given, 3), _gates(state[0] @ r.mT + bias, 3)
+    h = state[0]
+    (update, reset, new), own = _gates(given, 3), _gates(h @ r.mT + bias, 3)
     update, reset = f[0](update + own[0]), f[0](reset + own[1])
     inner = reset * own[2] if linear_before_reset else (reset * h) @ _gates(r.mT, 3)[2] + _gates(bias, 3)[2]
     return ((1 - update) * f[1](new + inner) + update * h,)
 
 
 def _long_short(given: Any, state: Any, r: Any, bias: Any, peepholes: Any, f: Any, input_forget: int) -> Any:
-    (h, c), (i, o, forget, new) = state, _gates(given + state[0] @ r.mT + bias, 4)
+    h, c = state
+    i, o, forget, new = _gates(given + h @ r.mT + bias, 4)
     if peepholes is not None:
         i, forget = i + _gates(peepholes, 3)[0] * c, forget + _gates(peepholes, 3)[2] * c
     i = f[0](i)

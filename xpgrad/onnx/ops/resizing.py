@@ -12,7 +12,7 @@ from xpgrad.nn import functional as F
 from xpgrad.onnx.ops.table import Context, axis_of, cast, dtype, ints, op, placed
 from xpgrad.onnx.tensors import HostArray
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -43,7 +43,7 @@ def _sources(transform: str, size: int, count: int, scale: float, region: tuple[
 
 def _weights(distance: HostArray, mode: str, a: float) -> HostArray:
     if mode != "cubic":
-        return np.maximum(1 - distance, 0)
+        return np.asarray(np.maximum(1 - distance, 0))
     near, far = (
         ((a + 2) * distance - a - 3) * distance**2 + 1,
         a * (((distance - 5) * distance + 8) * distance - 4),
