@@ -21,7 +21,9 @@ def test_examples_run_without_failing(page):
 
 MODULES = [
     xg,
+    xg.distributed,
     xg.linalg,
+    xg.onnx,
     xg.random,
     xg.solvers,
     xg.sparse,
