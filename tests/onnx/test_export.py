@@ -168,6 +168,26 @@ def test_trees_names_and_a_batch_on_another_axis(path, backend):
     assert xg.onnx.load(path).output_names == ("é",)
 
 
+CUTS = {
+    "the last rows": lambda x: x[-4:],
+    "all but the last rows": lambda x: xp.sum(x[:-4], axis=0),
+    "a long roll": lambda x: xp.roll(x, 8, axis=0) - xp.roll(x, -5, axis=0),
+    "a variance's slope": xg.grad(lambda x: xp.var(x, correction=1)),
+}
+
+
+@pytest.mark.parametrize("name", CUTS)
+def test_a_dynamic_batch_is_right_at_every_small_size(name, path):
+    exported(path, CUTS[name], floats(30, 6), dynamic_batch=True)
+    for size in (1, 3, 4, 5, 7, 9, 40):
+        assert_same(on_onnxruntime(path, x := floats(size, 6))[0], CUTS[name](x))
+
+
+def test_the_slope_of_tanh_keeps_its_tail(path):
+    exported(path, xg.grad(lambda x: xp.sum(xp.tanh(x))), x := np.float32([-20, -9, 0, 12]))
+    np.testing.assert_allclose(on_onnxruntime(path, x)[0], np.cosh(x) ** -2, rtol=1e-5)
+
+
 def written_to(x):
     x[0] = 1
     return x
@@ -187,6 +207,7 @@ REFUSED = {
     "the ops change.*Remove the Python loop or branch": lambda x: xp.sin(x) if x.shape[0] < 256 else x,
     "at a size of 1": lambda x: x * 2 if x.shape[0] == 1 else x,
     "at a size of 4": lambda x: x * 2 if 3 < x.shape[0] < 16 else x,
+    "at a size of 7": lambda x: x[1:] * (2 if x.shape[0] == 7 else 1),
     "a constant changes": lambda x: x * float(np.log(x.shape[0])),
     "at a size of 23 the function fails": lambda x: xp.reshape(x, (2, -1)),
 }

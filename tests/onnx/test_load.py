@@ -33,6 +33,21 @@ def net():
     return model_of(NET, **vectors, exponent=np.float32([2]), rest=[-1], forward=floats(3, 8))
 
 
+def test_equal_weights_stored_once_train_apart_and_a_scalar_trains_if_named(path):
+    text = """net (float[2] x) => (float[2] y) {
+        second = Identity(first)
+        a = Mul(x, first)
+        b = Add(a, second)
+        y = Mul(b, gain)
+    }"""
+    saved(path, model_of(text, first=np.float32([1, 1]), gain=np.float32(3)))
+    slopes = xg.grad(lambda m: xp.sum(m(np.float32([2, 5]))))
+    assert_same(slopes(xg.onnx.load(path)), {"first": np.float32([6, 15]), "second": np.float32([3, 3])})
+    assert slopes(xg.onnx.load(path, parameters=["gain"]))["gain"] == 9
+    with pytest.raises(ValueError, match="gian"):
+        xg.onnx.load(path, parameters="gian")
+
+
 def test_it_trains_compiles_and_moves_like_any_module(path, backend):
     model, x = xg.onnx.load(saved(path, net())), floats(5, 2, 4)
     assert isinstance(model, nn.Module) and "x -> y" in repr(model)

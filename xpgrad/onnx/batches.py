@@ -44,15 +44,19 @@ def _polynomial(s: Sketch, arrays: Sequence[HostArray]) -> str | None:
 
 
 def _power_law(s: Sketch, numbers: Sequence[HostArray]) -> str | None:
-    """A float that goes as a power of the size, as a mean's slope does, or of the size less 1."""
-    values, rounding = np.array(numbers, np.float64), 4 * np.finfo(numbers[0].dtype).eps
-    for less in (0, 1):
-        for power in (-1, 1, -0.5, 0.5, -2, 2):
-            factors = values / (np.array(SIZES, np.float64) - less) ** power
-            if np.allclose(factors, factors[0], rounding, 0):
-                size = s.cast(s.add("Sub", SIZE, s.constant(less, np.int64)), np.float32)
-                scaled = s.add("Pow", s.cast(size, numbers[0].dtype), s.constant(power, numbers[0].dtype))
-                return s.add("Mul", scaled, s.constant(factors[0], numbers[0].dtype))
+    """A float that goes as a power of the size less an offset, as the slopes of means and variances do."""
+    dtype, sizes, values = numbers[0].dtype, np.array(SIZES, np.float64), np.array(numbers, np.float64)
+    wide = np.promote_types(dtype, np.float32)
+    with np.errstate(all="ignore"):
+        roots = {power: np.abs(values) ** (1 / power) for power in (-1, 1, -0.5, 0.5, -2, 2)}
+        guesses = [(less, power) for less in (0, 1) for power in roots]
+        guesses += [(sizes[0] - r[0] * np.ptp(sizes) / (r[-1] - r[0]), power) for power, r in roots.items()]
+        for less, power in guesses:
+            factors = values / (sizes - less) ** power
+            if less <= 1 and factors[0] and np.allclose(factors, factors[0], 4 * np.finfo(dtype).eps, 0):
+                size = s.add("Sub", s.cast(SIZE, wide), s.constant(less, wide))
+                scaled = s.add("Pow", size, s.constant(power, wide))
+                return s.cast(s.add("Mul", scaled, s.constant(factors[0], wide)), dtype)
     return None
 
 
@@ -104,7 +108,7 @@ def _tensor(tensors: Sequence[Tensor]) -> Tensor:
     )
 
 
-def _line(s: Sketch, lines: Sequence[Line]) -> None:
+def _line(s: Sketch, lines: Sequence[Line], varying: dict[str, Sequence[HostArray]]) -> None:
     first = lines[0]
     if len({(own.op, tuple(own.inputs), tuple(own.outputs), tuple(own.attributes)) for own in lines}) > 1:
         raise refusal("the ops change", first.where)
@@ -116,18 +120,34 @@ def _line(s: Sketch, lines: Sequence[Line]) -> None:
         elif first.op == "Constant" and not _are_equal(values):
             if (found := _fitted(s, values)) is None:
                 raise refusal("a constant changes", first.where)
+            varying[first.outputs[0]] = values
             s.lines.append(Line("Identity", [found], first.outputs, {}, first.where))
             return
         elif first.op != "Constant" and any(own != value for own in values):
             raise refusal(f"the {name} of a {first.op} changes", first.where)
         attributes[name] = value
-    s.lines.append(first._replace(attributes=attributes))
+    inputs = list(first.inputs)
+    if first.op == "Slice":
+        # In a small batch a bound such as `size - 4` is negative, which Slice would count from the end.
+        for place in (1, 2):
+            if (bounds := varying.get(inputs[place])) is not None:
+                inputs[place] = s.add("Max", inputs[place], s.constant(np.minimum(np.min(bounds, 0), 0)))
+    s.lines.append(first._replace(inputs=inputs, attributes=attributes))
+
+
+def cuts_the_batch(s: Sketch) -> bool:
+    """If so, the graph may be right at some small sizes and wrong at others."""
+    fixed = {line.outputs[0] for line in s.lines if line.op == "Constant"}
+    inner = [own for line in s.lines for own in line.attributes.values() if type(own) is Sketch]
+    cuts = [line for line in s.lines if line.op in ("Slice", "Pad")]
+    return any(not fixed.issuperset(line.inputs[1:]) for line in cuts) or any(map(cuts_the_batch, inner))
 
 
 def merged(sketches: Sequence[Sketch], into: Sketch) -> Sketch:
     """`sketches` are for `SIZES`. `into` has `SIZE` in scope, and names that they do not use."""
+    varying: dict[str, Sequence[HostArray]] = {}
     for lines in zip(*[own.lines for own in sketches]):
-        _line(into, lines)
+        _line(into, lines, varying)
     if len({(len(own.lines), len(own.outputs)) for own in sketches}) > 1:
         raise refusal("the ops change", max(sketches, key=lambda own: len(own.lines)).where)
     into.inputs = list(map(_tensor, zip(*[own.inputs for own in sketches])))

@@ -78,7 +78,9 @@ def _floor_divide(x: Value, y: Value) -> Value:
 
 
 def _sech_squared(x: Value) -> Value:
-    return ops.multiply(ops.multiply(ops.logistic(ops.multiply(x, 2)), ops.logistic(ops.multiply(x, -2))), 4)
+    """Without Sigmoid, whose tail runtimes round to 0."""
+    power = ops.exp(ops.multiply(ops.where(ops.less(x, 0), x, ops.negative(x)), 2))
+    return ops.divide(ops.multiply(power, 4), ops.square(ops.add(power, 1)))
 
 
 def _erf(x: Value) -> Value:

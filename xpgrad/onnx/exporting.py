@@ -170,12 +170,12 @@ class _Export:
                     "Call model.eval() first, or take the state or the noise as an argument."
                 )
 
-    def check_small_batches(self, proto: Any, axes: dict[int, int]) -> None:
+    def check_small_batches(self, proto: Any, axes: dict[int, int], sizes: Iterable[int]) -> None:
         """The ops may differ at a size of 1, or of another axis, with no harm. So values are compared."""
         with following(NUMPY):
             loaded = model.from_proto(proto, "")
         own_size = next(self.arrays[number].shape[axis] for number, axis in axes.items())
-        for size in sorted({1, 2, own_size}):
+        for size in sorted({*sizes, own_size}):
             leaves, hosted = list(self.leaves), to(self.arrays, NUMPY)
             for number, axis in axes.items():
                 hosted[number] = np.take(hosted[number], np.arange(size) % own_size, axis)
@@ -184,7 +184,10 @@ class _Export:
                 expected = self._results(leaves)
             except XpgradError:
                 continue  # The function itself refuses this size.
-            found = trees.flatten(loaded(*hosted.values()))[0]
+            try:
+                found = trees.flatten(loaded(*hosted.values()))[0]
+            except XpgradError:
+                found = []
             if len(found) != len(expected) or not all(map(_agree, found, expected)):
                 raise batches.refusal(f"at a size of {size}, what the function does changes")
 
@@ -242,7 +245,8 @@ def export(
         cells = {name: cell for cell, name in job.cells.items() if name in used}
         proto = writing.model_proto(sketch, getattr(f, "__name__", type(f).__name__), cells)
         if axes:
-            job.check_small_batches(proto, axes)
+            limit = batches.SIZES[0] if batches.cuts_the_batch(sketch) else 3
+            job.check_small_batches(proto, axes, range(1, limit))
     if traced.written:
         warn_user(
             "The function updates state, as BatchNorm does in training, and the file will not. For "

@@ -206,11 +206,10 @@ def _kept(at: ops.Region) -> list[int]:
 
 @_rule("roll")
 def _roll(w: Writer, node: Node, x: str, shift: int, axis: int) -> str:
-    shape = node.inputs[0].shape
-    cut = -shift % shape[axis] if shape[axis] else 0
-    parts = [
-        w.sliced(x, shape, ops.along(shape, axis, span)) for span in (range(cut, shape[axis]), range(cut))
-    ]
+    """The graph wraps the shift itself, since a dynamic batch may be shorter than it."""
+    size, along = w.s.sizes(max(node.inputs[0].shape[axis], 1)), w.s.sizes(axis)
+    cut = w.s.add("Mod", w.s.sizes(-shift), size)
+    parts = [w.s.add("Slice", x, *bounds, along) for bounds in ((cut, size), (w.s.sizes(0), cut))]
     return w.s.add("Concat", *parts, axis=axis)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,7 +120,7 @@ def _input(value: Any) -> _Input:
     return _Input(value.name, dtype_for(tensor.elem_type), tuple(sizes) if tensor.HasField("shape") else None)
 
 
-def from_proto(proto: Any, path: str) -> Model:
+def from_proto(proto: Any, path: str, parameters: Sequence[str] = ()) -> Model:
     if not proto.graph.output:
         raise Damaged("it has no graph, or one with no outputs")
     reader, opset, inputs = Reader(path, proto.functions), opset_of(proto.opset_import, 1), []
@@ -141,12 +141,16 @@ def from_proto(proto: Any, path: str) -> Model:
     calls = [step.attributes["body"] for step in program.all_steps() if step.op == "Call"]
     if undefined := [name for own in (program, *calls) for name in own.captured]:
         raise Damaged(f"nothing gives {undefined[0]!r}")
-    return Model(program, inputs[: len(program.inputs)], weights.take_cells(program, proto.metadata_props))
+    cells = weights.take_cells(program, proto.metadata_props, parameters)
+    return Model(program, inputs[: len(program.inputs)], cells)
 
 
-def load(path: str | os.PathLike[str], *, backend: str | Backend | None = None) -> Model:
+def load(
+    path: str | os.PathLike[str], *, backend: str | Backend | None = None, parameters: Sequence[str] = ()
+) -> Model:
     """The model in an ONNX file, with its weights as parameters on `backend`, by default the selected one.
 
+    `parameters` names further initialisers to train, such as a learnt scalar.
     External weight files must lie inside the model's folder. One error lists all that is unsupported.
     """
     path, target = as_path(path), get_backend() if backend is None else resolve(backend)
@@ -154,7 +158,7 @@ def load(path: str | os.PathLike[str], *, backend: str | Backend | None = None) 
         with open(path, "rb") as file:
             proto = onnx.ModelProto.FromString(file.read())
         with following(NUMPY):
-            model = from_proto(proto, path)
+            model = from_proto(proto, path, [parameters] if isinstance(parameters, str) else list(parameters))
     except FileNotFoundError:
         raise MissingFileError(f"There is no file {path!r}.") from None
     except OSError as error:

@@ -107,10 +107,6 @@ class Traced(NamedTuple):
     output_paths: list[str]
 
 
-def _path_text(path: Sequence[Any]) -> str:
-    return ".".join(map(str, path))
-
-
 def trace(
     f: Callable[..., Any], leaves: list[Any], structure: trees.Structure, specs: dict[int, Var], opset: int
 ) -> Traced:
@@ -135,5 +131,5 @@ def trace(
         graph, constants = staging.graph([*inputs, *frame.entering.values()], outputs)
     written = [cell for cell in frame.writes if cell._born < frame.id]
     hosted = [(placement(x) or NUMPY).to_numpy(x) for x in constants]
-    paths = list(map(_path_text, result_structure.paths()))
+    paths = trees.paths(result_structure)
     return Traced(simplify(_keeping_stops(graph), FOR_EXPORT), hosted, list(frame.entering), written, paths)
