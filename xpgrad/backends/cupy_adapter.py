@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import cupy
-import cupyx  # type: ignore[import-not-found]
+import cupyx
 import numpy as np
 
 from xpgrad.backends import transfers
@@ -72,7 +72,7 @@ class CuPyBackend(DeviceBackend):
         """CuPy can refuse to wait for a device, but cannot say when it does."""
         with ExitStack() as stack:
             if hasattr(cupyx, "allow_synchronize"):
-                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
                     stack.enter_context(cupyx.allow_synchronize(not forbidden))
             try:
                 yield

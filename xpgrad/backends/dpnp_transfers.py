@@ -21,6 +21,9 @@ _READING_METHODS = (
     "item",
     "asnumpy",
     "tolist",
+    "__repr__",
+    "__str__",
+    "__format__",
 )
 _UPLOADING_FUNCTIONS = ("asarray", "array")
 # Their results' sizes depend on the data, so they wait for it.
@@ -40,14 +43,14 @@ class Hooks:
         def uploads(x: Any, *_: Any) -> tuple[str, int] | None:
             return (transfers.TO_DEVICE, x.nbytes) if isinstance(x, np.ndarray) and x.ndim else None
 
-        def masks(x: Any, key: Any) -> tuple[str, int] | None:
+        def masks(x: Any, key: Any, *_: Any) -> tuple[str, int] | None:
             parts = key if type(key) is tuple else (key,)
             has_mask = any(isinstance(part, dpnp.ndarray) and part.dtype == bool for part in parts)
             return (transfers.WAIT, 0) if has_mask else None
 
         self._places: list[tuple[Any, str, Callable[..., Any]]] = [
             *((dpnp.ndarray, name, reads) for name in _READING_METHODS),
-            (dpnp.ndarray, "__getitem__", masks),
+            *((dpnp.ndarray, name, masks) for name in ("__getitem__", "__setitem__")),
             (dpnp, "asnumpy", reads),
             *((dpnp, name, uploads) for name in _UPLOADING_FUNCTIONS),
             *((dpnp, name, lambda *_: (transfers.WAIT, 0)) for name in _SIZING_FUNCTIONS),

@@ -82,6 +82,8 @@ IMPLICIT = {
     "cond": xg.jit(lambda x: xg.cond(x[0] > 0, xp.sin, xp.cos, x)),
     "float": lambda x: float(x[0]),
     "mask": lambda x: x[x > 0],
+    "write through a mask": lambda x: xp.zeros_like(x).__setitem__(x > 0, x),
+    "text": lambda x: str(x),
     "upload": lambda x: xp.asarray([1.0, 2.0], device=x.device),
     "eager index check": lambda x: xp.take(x, xp.astype(x, xp.int64)),
     "branch under grad": xg.grad(lambda x: xp.sum(x) if x[0] > 0 else x[0]),
