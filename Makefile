@@ -5,7 +5,7 @@ COMMA := ,
 # Packages are installed without bytecode, so each process of the tests would compile NumPy and SciPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device bench-ranks gpu-check cuda-check hip-check clean
+.PHONY: demo test test-all fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device bench-ranks gpu-check cuda-check hip-check clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -16,6 +16,9 @@ demo: $(DEMO)/installed
 
 test: .venv-test/installed
 	.venv-test/$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-all: .venv-test/installed
+	.venv-test/$(BIN)/python -m pytest -n auto --every-case $(ARGS)
 
 matrix: .venv-test/installed
 	.venv-test/$(BIN)/xpgrad matrix -o compat-matrix/results.json $(ARGS)

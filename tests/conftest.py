@@ -4,6 +4,7 @@ import gc
 import os
 import platform
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,25 @@ def pytest_configure():
         os.environ.setdefault(name, "1")
     # No test depends on what another compiled, or touches the user's cache. The `disk` fixture gives one.
     os.environ["XPGRAD_CACHE_SIZE"] = "0"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run the whole of each sweep, not a sample")
+
+
+def _is_sampled(item):
+    """A sweep over hundreds of ops runs whole on NumPy. A slower backend gets a fixed part of it."""
+    if (sweep := item.get_closest_marker("sweep")) is None:
+        return item.get_closest_marker("heavy") is None
+    given = [own for own in item.callspec.params.values() if isinstance(own, str)]
+    is_slow = any(own.partition(":")[0] in ("strict", "dpnp") for own in given)
+    return not is_slow or zlib.crc32(item.name.encode()) % sweep.kwargs["one_in"] == 0
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-case") and not config.getoption("keyword"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_sampled(item)])
+        items[:] = filter(_is_sampled, items)
 
 
 def pytest_collection_finish():

@@ -5,6 +5,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from xpgrad.advice import FOR_XPGRAD
 from xpgrad.backends import opencl_loader
 from xpgrad.backends.base import Backend
 from xpgrad.backends.monitoring import memory_stats, transfer_guard
@@ -18,10 +19,14 @@ from xpgrad.core.vmap import vmap
 from xpgrad.errors import DegenerateSpectrumWarning, EagerFallbackWarning, XpgradError
 
 if TYPE_CHECKING:
+    from xpgrad import distributed as distributed
     from xpgrad import linalg, nn, solvers, sparse, special
-    from xpgrad.ad.engine import Engine, register_engine
+    from xpgrad import onnx as onnx
+    from xpgrad import testing as testing
+    from xpgrad.ad.engine import Engine
     from xpgrad.ad.implicit import custom_fixed_point, custom_root
     from xpgrad.ad.operators import grad, jvp, value_and_grad, vjp
+    from xpgrad.ad.registry import register_engine
     from xpgrad.compiler.jit import jit
     from xpgrad.compiler.profiling import profile
     from xpgrad.core.branches import checkpoint, cond
@@ -108,7 +113,8 @@ eager_kernels.build_kernel = _build_kernel
 
 # These load when first named, so a program pays only for those that it uses.
 _LAZY = {
-    **dict.fromkeys(["Engine", "register_engine"], "ad.engine"),
+    "Engine": "ad.engine",
+    "register_engine": "ad.registry",
     **dict.fromkeys(["grad", "jvp", "value_and_grad", "vjp"], "ad.operators"),
     **dict.fromkeys(["segment_max", "segment_mean", "segment_sum"], "core.extras.segments"),
     **dict.fromkeys(["hessian", "hvp", "jacobian"], "jacobians"),
@@ -140,7 +146,8 @@ if not TYPE_CHECKING:
         ):
             return importlib.import_module(f"xpgrad.{name}")
         if name not in _LAZY:
-            raise AttributeError(f"module 'xpgrad' has no attribute {name!r}")
+            advice = f"Use xp.{name}." if name in xp.__all__ else FOR_XPGRAD.get(name, "")
+            raise AttributeError(f"module 'xpgrad' has no attribute {name!r}. {advice}".strip())
         found = globals()[name] = getattr(importlib.import_module(f"xpgrad.{_LAZY[name]}"), name)
         return found
 

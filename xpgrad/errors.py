@@ -70,6 +70,14 @@ class StructureError(XpgradError, ValueError, TypeError):
     """Two trees that must match do not."""
 
 
+class TooDeepError(StructureError, RecursionError):
+    """A tree holds itself, or is nested more deeply than Python can follow."""
+
+    def __init__(self, message: str = "", where: str | None = None) -> None:
+        usual = "This tree holds itself, or is nested hundreds of levels deep. Use a flat list or dict."
+        super().__init__(message or usual, where)
+
+
 class StateDictError(StructureError, RuntimeError):
     """A state dict does not fit a module. PyTorch raises `RuntimeError` for this."""
 

@@ -10,7 +10,7 @@ import xpgrad as xg
 from tests.ad.checks import assert_matches
 from tests.helpers import assert_close, compiled
 from xpgrad import xp
-from xpgrad.ad import engine as registry
+from xpgrad.ad import registry
 
 
 class OnlyJvp:

@@ -2,7 +2,6 @@
 
 import enum
 import importlib
-import importlib.util
 import inspect
 import pkgutil
 from pathlib import Path
@@ -55,8 +54,8 @@ TESTED_ELSEWHERE = {
 DOUBLE, SINGLE = ["float64", "complex128"], ["float32", "complex64"]
 # Of the profile's number of examples. A device gets few, since each of its ops costs more.
 SHARES = {"numpy": 0.55, "strict": 0.15, "dpnp": 0.1, "cupy": 0.1}
-# Without CuPy, other files show it as skipped; here that would be a thousand times.
-BACKENDS = [name for name in SHARES if name != "cupy" or importlib.util.find_spec("cupy")]
+# Without a GPU, other files show CuPy as skipped; here that would be a thousand times.
+BACKENDS = [name for name in SHARES if name != "cupy" or "cupy" in xg.available_backends()]
 # Off NumPy a special function is a formula of hundreds of ops, and a quantile is an iteration of those.
 # The quick profile gives a device one that is built in each way; tests/core/special has more.
 ON_DEVICES = {"erf", "log_ndtr", "logsumexp", "xlogy", "softmax", "log_softmax", "expit", "j0"}
@@ -95,6 +94,7 @@ def is_refused(name, backend):
 
 
 @on_each_backend(CASES)
+@pytest.mark.sweep(one_in=3)
 def test_values_are_numpys_for_views_and_under_vmap_and_jit(name, backend):
     case = CASES[name]
 
@@ -113,6 +113,7 @@ def test_values_are_numpys_for_views_and_under_vmap_and_jit(name, backend):
 
 
 @on_each_backend(DIFFERENTIABLE)
+@pytest.mark.sweep(one_in=3)
 def test_engines_agree_with_differences_of_numpy_and_the_modes_are_adjoint(name, backend):
     # Of a backend, `finite_diff` needs only values, and an engine that is turned to its other mode only
     # batches or second derivatives. Those are checked in double precision, so here a device gets single.
@@ -127,6 +128,7 @@ def test_engines_agree_with_differences_of_numpy_and_the_modes_are_adjoint(name,
 
 
 @on_each_backend(sorted({*DIFFERENTIABLE, *STANDARD} - TAKES_NO_FLOAT_ARRAY))
+@pytest.mark.sweep(one_in=6)
 def test_second_derivatives_agree_with_differences_of_the_first(name, backend):
     if is_refused(name, backend):
         return
@@ -160,6 +162,7 @@ def test_jit_changes_no_derivative(name):
 
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if is_affordable(name, "a device")])
 @pytest.mark.parametrize("device", ["strict:device1", "strict:no_float64"])
+@pytest.mark.sweep(one_in=2)
 def test_results_stay_on_their_device_and_in_single_precision(name, device):
     def check(call):
         problems.assert_value(call, device)

@@ -27,7 +27,7 @@ def test_the_demo_learns_and_cross_checks(name, capsys):
     output = capsys.readouterr().out
     assert f"on {name}" in output and "1438 to train on, 359 held out" in output
     assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 96
-    assert " 0 eager calls" in output and ("generated kernels" in output) == (name == "numpy")
+    assert " 0 eager calls" in output and "generated kernels" in output
     # Three engines eagerly, and the two exact ones compiled.
     assert output.count("passed") == 5 * len(xg.available_backends())
 

@@ -90,6 +90,7 @@ def test_random_programs_follow_numpy_to_second_order(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sweep(one_in=3)
 def test_random_programs_compiled_and_on_every_backend(seed, backend, exact_engine):
     f = random_program(seed)
     gradient = xg.grad(lambda x: f(xp, x), engine=exact_engine)

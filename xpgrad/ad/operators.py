@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpgrad.ad import completion
-from xpgrad.ad.engine import Engine, resolve_engine
+from xpgrad.ad.engine import Engine
 from xpgrad.ad.engines import from_engine, handles, matching, values_of
 from xpgrad.ad.flattening import FlatCall
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results

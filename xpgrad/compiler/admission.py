@@ -6,6 +6,7 @@ import numpy as np
 
 from xpgrad.compiler.kinds import Call, is_input
 
+MOST_VARIANTS = 64
 SHAPES_COMPILED_AT_ONCE = 6
 # Among many shapes, a few repeats are chance. So one more call is needed for each so many that are known.
 _LEAST_CALLS, _SHAPES_PER_FURTHER_CALL = 3, 16
@@ -40,3 +41,11 @@ class Admission:
 
 def _shapes(call: Call) -> int:
     return hash(tuple([tuple(x.shape) for x in call.leaves if type(x) is np.ndarray or is_input(x)]))
+
+
+# Why a call runs eagerly.
+NEW_SHAPES = (
+    f"its arguments have had more than {SHAPES_COMPILED_AT_ONCE} sets of shapes. Further ones are compiled "
+    f"only once they have recurred a few times, up to {MOST_VARIANTS} variants: pad to a few shapes"
+)
+SHARED_MEMORY = "it writes to an argument that shares memory with another"

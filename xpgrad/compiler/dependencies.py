@@ -14,7 +14,8 @@ from types import MethodType
 from typing import Any
 
 from xpgrad.backends.base import Backend
-from xpgrad.compiler.checks import ArraySpec, Checks, has_length, has_spec, has_type, is_twin, referent
+from xpgrad.compiler.assumptions import ArraySpec, has_length, has_spec, has_type, is_twin, referent
+from xpgrad.compiler.checks import Checks
 from xpgrad.compiler.reach import Reach, closed_over
 from xpgrad.compiler.sameness import Sameness
 from xpgrad.core.cells import Cell, Stateful

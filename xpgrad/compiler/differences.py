@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.compiler import checks as tests
+from xpgrad.compiler import assumptions
 from xpgrad.compiler.checks import Checks
 from xpgrad.compiler.dependencies import holds_no_state, keeps_switch
 from xpgrad.compiler.kinds import Call, Key, Kind, signature
@@ -117,16 +117,16 @@ def _array(value: Any) -> str:
 
 
 def _change(now: Any, test: Any, expected: Any) -> str:
-    if test is tests.has_type:
+    if test is assumptions.has_type:
         return f"changed type from {expected.__name__} to {type(now).__name__}"
-    if test is tests.has_length:
+    if test is assumptions.has_length:
         return f"changed its number of items or attributes from {expected} to {len(now)}"
-    if test is tests.has_spec:
+    if test is assumptions.has_spec:
         return f"changed from {Spec(*expected[:2])} on {expected.backend or 'the host'} to {_array(now)}"
     if test is keeps_switch:
         name, value = expected
         return f"changed {_PUBLIC_NAMES.get(name, name)} from {value!r} to {getattr(now, name)!r}"
-    if test in (tests.is_same_atom, operator.eq):
+    if test in (assumptions.is_same_atom, operator.eq):
         return f"changed from {_short.repr(expected)} to {_short.repr(now)}"
     if test is has_contents:
         return "changed its contents"
@@ -141,10 +141,10 @@ def _state_change(call: Call, variant: Variant) -> str:
     test, expected = variant.checks.rows[place - 1][3:]
     try:
         if test is not None and not test(
-            found[place], found[expected] if test is tests.is_twin else expected
+            found[place], found[expected] if test is assumptions.is_twin else expected
         ):
             return f"{_name(variant.checks, place, roots)} {_change(found[place], test, expected)}"
-    except tests.CHANGED:
+    except assumptions.CHANGED:
         return f"{_name(variant.checks, place, roots)} is another kind of object"
     return f"{_name(variant.checks, min(place + 1, len(variant.checks.rows)), roots)} no longer exists"
 

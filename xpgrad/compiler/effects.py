@@ -122,9 +122,14 @@ class Effects:
         return [reference for _, reference in objects] + [reference for reference, _ in self.cells]
 
     def write_cells(self, values: Sequence[Value]) -> None:
-        for reference, position in self.cells:
-            if (cell := reference()) is not None and cell._stored is not values[position]:
-                cell._stored = cell._storable(values[position])
+        """Ctrl-C takes effect once all are written."""
+        try:
+            for reference, position in self.cells:
+                if (cell := reference()) is not None and cell._stored is not values[position]:
+                    cell._stored = cell._storable(values[position])
+        except KeyboardInterrupt:
+            self.write_cells(values)
+            raise
 
     def apply(self, values: Sequence[Value], call: Any, leaves: Sequence[Any]) -> Any:
         """Commit the writes, all or none, and return the result."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpgrad.backends import transfers
 from xpgrad.backends.memory import in_units
-from xpgrad.compiler import jit
+from xpgrad.compiler.admission import NEW_SHAPES, SHARED_MEMORY
 from xpgrad.compiler.differences import argument_names, guard_text, traits
 from xpgrad.compiler.executables import executable_for
 from xpgrad.compiler.kinds import Call, Key, Tree
@@ -19,6 +19,9 @@ from xpgrad.compiler.variant import CannotCompile, GuardFailed, Variant
 from xpgrad.core.frames import current_frame
 from xpgrad.core.values import Spec
 from xpgrad.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from xpgrad.compiler.jit import Jitted
 
 _MOST_LISTED = 12
 _NOUNS = {"kernel": "kernel", "library": "library call", "loop": "loop", "op": "op", "host": "host op"}
@@ -101,14 +104,14 @@ def _fitting(variants: Sequence[Variant], call: Call) -> tuple[Variant | None, l
     return None, path
 
 
-def _forecast(jitted: jit.Jitted, call: Call, key: Key) -> tuple[str, Variant | None]:
+def _forecast(jitted: Jitted, call: Call, key: Key) -> tuple[str, Variant | None]:
     """What the call would do, and any variant that it would run."""
     kind = jitted._kinds.get(key)
     variant, path = _fitting([] if kind is None else kind.variants, call)
     verdict = "This call runs a variant that has been traced."
     if variant is None:
         difference = jitted._difference(call, key, path)
-        if reason := jitted._obstacle(key) or (not jitted._admission.would_admit(call) and jit.NEW_SHAPES):
+        if reason := jitted._obstacle(key) or (not jitted._admission.would_admit(call) and NEW_SHAPES):
             return f"This call would run eagerly because {reason}.\nNo variant fits: {difference}.", None
         verdict = f"This call would be traced because {difference}."
         try:
@@ -119,11 +122,11 @@ def _forecast(jitted: jit.Jitted, call: Call, key: Key) -> tuple[str, Variant | 
         if variant.compile():
             jitted._compiled_ahead = executable_for(variant.graph)
     if variant.writes_to_shared_memory(call):
-        return f"This call would run eagerly because {jit.SHARED_MEMORY}.", None
+        return f"This call would run eagerly because {SHARED_MEMORY}.", None
     return verdict, variant
 
 
-def explain(jitted: jit.Jitted, tree: Tree) -> str:
+def explain(jitted: Jitted, tree: Tree) -> str:
     if current_frame() is not None:
         raise UnsupportedError("Inside a transform jit compiles nothing of its own. Call explain outside it.")
     call, key = jitted._describe(*tree)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpgrad.backends import transfers
 from xpgrad.backends.selection import get_backend
-from xpgrad.compiler.admission import SHAPES_COMPILED_AT_ONCE, Admission
+from xpgrad.compiler.admission import MOST_VARIANTS, NEW_SHAPES, SHARED_MEMORY, Admission
 from xpgrad.compiler.differences import difference
 from xpgrad.compiler.effects import Effects
 from xpgrad.compiler.executables import executable_for
@@ -30,15 +30,9 @@ from xpgrad.errors import ArgumentTypeError, EagerFallbackWarning, user_frame
 if TYPE_CHECKING:
     from xpgrad.compiler.profiling import Meter
 
-MOST_VARIANTS = 64
 # A Python float argument becomes an input of the graph once it has had this many values.
 _FLOAT_VALUES = 3
 _TOO_MANY = "too many variants"
-NEW_SHAPES = (
-    f"its arguments have had more than {SHAPES_COMPILED_AT_ONCE} sets of shapes. Further ones are compiled "
-    f"only once they have recurred a few times, up to {MOST_VARIANTS} variants: pad to a few shapes"
-)
-SHARED_MEMORY = "it writes to an argument that shares memory with another"
 _GONE = operator.attrgetter("gone")
 _UNTIMED = contextlib.nullcontext()
 

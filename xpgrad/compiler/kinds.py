@@ -12,7 +12,8 @@ import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import get_backend
-from xpgrad.compiler.checks import ArraySpec, Checks, apply, has_length, has_spec, has_type, is_same_atom
+from xpgrad.compiler.assumptions import ArraySpec, apply, has_length, has_spec, has_type, is_same_atom
+from xpgrad.compiler.checks import Checks
 from xpgrad.core import trees
 from xpgrad.core.cells import Cell
 from xpgrad.core.operands import is_array, refuse_foreign_array, unbox

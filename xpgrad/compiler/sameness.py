@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.compiler.checks import Checks, apply, has_length, has_type, is_same_atom
+from xpgrad.compiler.assumptions import apply, has_length, has_type, is_same_atom
+from xpgrad.compiler.checks import Checks
 from xpgrad.compiler.reach import ATOMS, is_users, own_attribute, slot_names
 from xpgrad.core.cells import Stateful, Wrapper
 from xpgrad.core.handle import ArrayLike

@@ -9,7 +9,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core.batching import Batching
 from xpgrad.core.graph import Var
-from xpgrad.core.loop import Loop, stage_loop
+from xpgrad.core.loop import Loop, scan, stage_loop
 from xpgrad.core.staging import lifted
 from xpgrad.core.values import Value, placement
 
@@ -97,3 +97,6 @@ def batch_loop(args: Sequence[Value], batched: Sequence[bool], outer: Batching, 
         for y, flag in zip(results[loop.carried :], found[loop.carried :])
     ]
     return [*results[: loop.carried], *stacks], found
+
+
+scan.batch = batch_loop

@@ -13,7 +13,7 @@ from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import aliasing, trees
 from xpgrad.core.aliasing import Origin
-from xpgrad.core.cells import Cell, Stateful, backend_of_state
+from xpgrad.core.cells import Cell, Stateful, backend_of_state, write_all
 from xpgrad.core.frames import Frame, current_frame
 from xpgrad.core.handle import Handle, is_weak
 from xpgrad.core.operands import is_array, is_plain_array, note_layout, plain, unbox, unshared
@@ -133,8 +133,8 @@ class Results:
     def commit(self, writes: Mapping[Cell, Value] | None) -> None:
         """Pass a finished transform's cell writes to the enclosing one, or to the cells."""
         # Copied, since a value may be an array that was borrowed from the caller.
-        for cell, value in [(cell, unshared(check_alive(value))) for cell, value in (writes or {}).items()]:
-            cell._write(value)
+        if writes:
+            write_all({cell: unshared(check_alive(value)) for cell, value in writes.items()})
 
 
 def map_arrays(tree: Any, take: Callable[[Value], Value]) -> Callable[[Results], Any]:

@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.core import aliasing, trees
+from xpgrad.core import (
+    aliasing,
+    batched_loop,  # noqa: F401
+    trees,
+)
 from xpgrad.core import primitives as ops
 from xpgrad.core.bodies import Call, as_flag, is_number, number_as, record_call
 from xpgrad.core.boundary import Arguments, Results, backend_among, may_overlap

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import opcode
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType, MethodType, SimpleNamespace
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ from xpgrad.core.values import (
     placement,
     tick,
 )
-from xpgrad.errors import MutationError
+from xpgrad.errors import MutationError, TooDeepError
 
 _COPY, _CACHE = opcode.opmap["COPY"], opcode.opmap["CACHE"]
 
@@ -156,6 +156,16 @@ class HostCell(Cell):
         return self._read()
 
 
+def write_all(writes: Mapping[Cell, Value]) -> None:
+    """Ctrl-C takes effect once all are made."""
+    try:
+        for cell, value in writes.items():
+            cell._write(value)
+    except KeyboardInterrupt:
+        write_all(writes)
+        raise
+
+
 def is_augmented_assignment(caller: FrameType) -> bool:
     """Whether the caller is reading for `cell.value += x` or `cell[i] += x`, which copy their operands first.
 
@@ -235,9 +245,12 @@ def walk(node: object, path: str = "", seen: set[int] | None = None) -> Iterator
     seen.add(id(node))
     if isinstance(node, (Cell, Stateful)):
         yield path, node
-    for key, child in children(node):
-        if type(child) not in PYTHON_SCALARS and type(child) is not str:
-            yield from walk(child, f"{path}.{key}" if path else str(key), seen)
+    try:
+        for key, child in children(node):
+            if type(child) not in PYTHON_SCALARS and type(child) is not str:
+                yield from walk(child, f"{path}.{key}" if path else str(key), seen)
+    except RecursionError:
+        raise TooDeepError from None
 
 
 def backend_of_state(node: object) -> Backend | None:

@@ -122,7 +122,7 @@ class _Call:
     def forward(self, values: Sequence[Value]) -> tuple[list[Value], list[Value], Backward]:
         if self.owner.rules is None:
             name = self.owner.name
-            raise ArgumentTypeError(f"{name} has no derivative yet. Call {name}.{self.owner.definition}.")
+            raise ArgumentTypeError(f"{name} has no derivative yet. Call {name}.{self.owner._definition}.")
 
         def read(result: Any) -> Any:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
@@ -190,12 +190,12 @@ class _Call:
 class CustomFunction:
     """A function whose derivative is given by rules rather than by its body."""
 
-    definition = ""
+    _definition = ""
 
-    def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.function = function
-        self.name = getattr(function, "__name__", repr(function))
+    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self.function = f
+        self.name = getattr(f, "__name__", repr(f))
         self.nondiff_argnums = as_ints(nondiff_argnums, "nondiff_argnums")
         self.rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
         self.jvp_rule: Callable[..., Any] | None = None
@@ -232,7 +232,7 @@ class custom_vjp(CustomFunction):
     Arguments at `nondiff_argnums` are passed through as they are, and come first in a call to `bwd`.
     """
 
-    definition = "defvjp(fwd, bwd)"
+    _definition = "defvjp(fwd, bwd)"
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` returns (output, residuals); `bwd(residuals, g)` one gradient per argument."""
@@ -245,7 +245,7 @@ class custom_jvp(CustomFunction):
     Arguments at `nondiff_argnums` are passed through as they are, and come first in a call to the rule.
     """
 
-    definition = "defjvp(rule)"
+    _definition = "defjvp(rule)"
 
     def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """`rule(primals, tangents)` returns the output and its tangent. It may be used as a decorator."""

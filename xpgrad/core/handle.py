@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpgrad.advice import FOR_ARRAYS, Absent
 from xpgrad.backends import transfers
 from xpgrad.backends.base import DType
 from xpgrad.backends.deferral import TakesOperators
@@ -233,3 +234,8 @@ def weak(value: Value) -> Handle:
 
 def is_weak(x: object) -> bool:
     return type(x) is Handle and type(x._link) is Weak
+
+
+for _name, _advice in FOR_ARRAYS.items():
+    setattr(ArrayLike, _name, _absent := Absent(_advice))
+    _absent.message = f"An array has no {_name!r}. {_advice}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from xpgrad.core import primitives as ops
 from xpgrad.core.custom_call import custom_call
 from xpgrad.core.eager_kernels import Composite
 from xpgrad.core.graph import Atom, Graph, Node, Var
-from xpgrad.core.loop import Loop, scan
+from xpgrad.core.primitive import Primitive
 from xpgrad.core.values import Value
 from xpgrad.errors import XpgradError
+
+if TYPE_CHECKING:
+    from xpgrad.core.loop import Loop
 
 # In the time that NumPy takes over one element: what it takes to start an op, and what is worth compiling,
 # for the whole loop and for each op of its body.
@@ -63,7 +67,7 @@ def _first_seen(body: Graph) -> Graph:
     return body
 
 
-def run_compiled(loop: Loop, operands: Sequence[Value]) -> list[Value] | None:
+def run_compiled(scan: Primitive, loop: Loop, operands: Sequence[Value]) -> list[Value] | None:
     """The results of a loop that does not stop. None if it is to run op by op."""
     if not _is_long(loop):
         return None

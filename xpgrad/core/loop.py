@@ -55,7 +55,7 @@ def _run(*operands: Value, **params: Any) -> list[Value]:
     if ON_HOST.issuperset(map(type, operands)):
         from xpgrad.core.long_loops import run_compiled
 
-        if (results := run_compiled(loop, operands)) is not None:
+        if (results := run_compiled(scan, loop, operands)) is not None:
             return results
     stacks = []
     for var in map(var_like, loop.body.outputs[loop.carried :]):
@@ -162,12 +162,6 @@ def run_in_blocks(loop: Loop, operands: Sequence[Value]) -> list[Value]:
     return [*results[: loop.carried], *(ops.concat(*pair, axis=0) for pair in pairs)]
 
 
-def _batch(*args: Any, **params: Any) -> Any:
-    from xpgrad.core.batched_loop import batch_loop
-
-    return batch_loop(*args, **params)
-
-
 class _Scan(HigherOrder):
     def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:
         loop = Loop(**params)
@@ -175,4 +169,5 @@ class _Scan(HigherOrder):
         return [var_like(atom).backend for atom in variables]
 
 
-scan = _Scan("scan", impl=_run, shape=_shapes, batch=_batch, multiple=True)
+# `batched_loop` gives it its batching rule, as `ad` does its derivatives.
+scan = _Scan("scan", impl=_run, shape=_shapes, batch=NotImplemented, multiple=True)

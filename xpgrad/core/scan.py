@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpgrad.backends.numpy_adapter import NUMPY
+from xpgrad.core import (
+    batched_loop,  # noqa: F401
+    trees,
+)
 from xpgrad.core import primitives as ops
-from xpgrad.core import trees
 from xpgrad.core.bodies import KIND_RANK, BodyFrame, as_flag, is_number, number_as, on_course, placed
 from xpgrad.core.boundary import Arguments, Results, argument_value, backend_among
 from xpgrad.core.cells import Cell

@@ -16,7 +16,7 @@ from xpgrad.core.boundary import backend_among
 from xpgrad.core.cells import Cell, Stateful, Wrapper, children, transfer, unwrapped, walk
 from xpgrad.core.operands import box_new, is_array, refuse_foreign_array, unbox
 from xpgrad.core.values import HOST_SCALARS, join
-from xpgrad.errors import ArgumentTypeError
+from xpgrad.errors import ArgumentTypeError, TooDeepError
 
 
 def backend_of(x: Any) -> Backend:
@@ -30,7 +30,10 @@ def backend_of(x: Any) -> Backend:
 
 def to(tree: Any, backend: str | Backend) -> Any:
     """A copy of `tree` with its arrays, modules and optimisers on `backend`. What was shared stays shared."""
-    return _Mover(tree, resolve(backend)).moved(tree, inside_state=False)
+    try:
+        return _Mover(tree, resolve(backend)).moved(tree, inside_state=False)
+    except RecursionError:
+        raise TooDeepError from None
 
 
 def detached(module: Stateful) -> Any:

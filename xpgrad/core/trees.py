@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpgrad.core.cells import Stateful
-from xpgrad.errors import StructureError
+from xpgrad.errors import StructureError, TooDeepError
 
 # An `optree.PyTreeSpec`.
 Structure: TypeAlias = Any
@@ -79,7 +79,10 @@ def register(kind: type, take_apart: Callable[..., Any], rebuild: Callable[..., 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     if _exiting and threading.current_thread().daemon:
         raise SystemExit
-    leaves, structure = _optree().tree_flatten(tree, namespace=_NAMESPACE)
+    try:
+        leaves, structure = _optree().tree_flatten(tree, namespace=_NAMESPACE)
+    except RecursionError:
+        raise TooDeepError from None
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
     for kind in set(map(type, leaves)) - _leaf_types:

@@ -112,7 +112,7 @@ def average(tree: Any, weight: Any, *, buffers: str = AUTO) -> Any:
         raise ArgumentValueError(f"weight is one real number, not {spec_of(share)}.")
     values = list(map(_inexact, leaves))
     if world.size() > 1:
-        paths = (".".join(map(str, path)) or "the value" for path in structure.paths())
+        paths = (path or "the value" for path in trees.paths(structure))
         contents = "\n".join(f"{path} {spec_of(value)}" for path, value in zip(paths, values))
         for members in list(_buckets(values)):
             backend, dtype = placement(values[members[0]]) or NUMPY, dtype_of(values[members[0]])

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from xpgrad.ad import completion
-from xpgrad.ad.engine import Engine, FlatFunction, resolve_engine
+from xpgrad.ad.engine import Engine, FlatFunction
 from xpgrad.ad.engines import ForwardEngine, TapeEngine
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.ad.sweeps import LinearMap
 from xpgrad.backends.base import DType
 from xpgrad.core.values import Value

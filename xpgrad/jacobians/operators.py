@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from xpgrad.ad import completion
-from xpgrad.ad.engine import Arrays, Engine, resolve_engine
+from xpgrad.ad.engine import Arrays, Engine
 from xpgrad.ad.engines import from_engine, handles, matching, values_of
 from xpgrad.ad.flattening import FlatCall, derivative_frame
 from xpgrad.ad.operators import positions, require_scalar_loss
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results
 from xpgrad.core.operands import as_ints

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from xpgrad.advice import Absent
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core.cells import Cell
 from xpgrad.core.frames import current_frame
 from xpgrad.core.values import Value, dtype_of, is_inexact, join, placement
 from xpgrad.errors import ArgumentTypeError, ShapeError
-from xpgrad.nn.absent import Absent
 
 
 class Switch:

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from xpgrad.advice import Absent
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
-from xpgrad.core.cells import Cell, Stateful, backend_of_state, children, unwrapped, walk
+from xpgrad.core.cells import Cell, Stateful, backend_of_state, children, unwrapped, walk, write_all
 from xpgrad.core.frames import current_frame, following
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import is_array, unbox
 from xpgrad.core.values import Tracer
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from xpgrad.nn import printing
-from xpgrad.nn.absent import Absent
 from xpgrad.nn.cells import Buffer, Parameter, Switch
 from xpgrad.nn.state import IncompatibleKeys, prepare_load, state_cells
 
@@ -206,8 +206,7 @@ class Module(Stateful):
 
     def _floats_as(self, name: str) -> Self:
         cells = [cell for cell in (*self.parameters(), *self.buffers()) if cell.dtype.kind == "f"]
-        for cell, value in [(cell, ops.convert(cell._read(), np.dtype(name))) for cell in cells]:
-            cell._write(value)
+        write_all({cell: ops.convert(cell._read(), np.dtype(name)) for cell in cells})
         return self
 
     def half(self) -> Self:
@@ -230,8 +229,7 @@ class Module(Stateful):
         that only one side has are returned as `missing_keys` and `unexpected_keys`.
         """
         writes, keys = prepare_load(self, state_dict, strict)
-        for cell, value in writes.items():
-            cell._write(value)
+        write_all(writes)
         return keys
 
     # Printing

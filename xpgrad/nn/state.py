@@ -13,7 +13,7 @@ from xpgrad.core.cells import Cell, Stateful, children, transfer, unwrapped
 from xpgrad.core.handle import ArrayLike
 from xpgrad.core.operands import is_array, plain, unbox
 from xpgrad.core.values import PYTHON_SCALARS, Tracer, Value, concrete, dtype_of, placement
-from xpgrad.errors import ArgumentTypeError, StateDictError, StructureError
+from xpgrad.errors import ArgumentTypeError, StateDictError, StructureError, TooDeepError
 from xpgrad.nn.resumable import Resumable
 
 
@@ -39,7 +39,11 @@ def _paths(node: object, path: str, above: frozenset[int], seen: set[int]) -> It
 def state_cells(module: Stateful) -> dict[str, Cell]:
     """The cell behind each key of a state dict. A tied one has a key for each of its paths."""
     cells: dict[str, Cell] = {}
-    for path, cell in _paths(module, "", frozenset(), set()):
+    try:
+        paths = list(_paths(module, "", frozenset(), set()))
+    except RecursionError:
+        raise TooDeepError from None
+    for path, cell in paths:
         if getattr(cell, "persistent", True) and cells.setdefault(path, cell) is not cell:
             raise StructureError(f"Two cells have the path {path!r}. Rename the key that has a dot in it.")
     return cells

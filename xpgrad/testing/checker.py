@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from xpgrad.ad.engine import BUILT_IN, Engine, resolve_engine
+from xpgrad.ad.engine import Engine
 from xpgrad.ad.finite_diff import FiniteDiffEngine
 from xpgrad.ad.operators import positions
+from xpgrad.ad.registry import BUILT_IN, resolve_engine
 from xpgrad.backends import registry
 from xpgrad.backends.base import Backend
 from xpgrad.backends.numpy_adapter import NUMPY

@@ -16,7 +16,7 @@ import pytest
 import xpgrad as xg
 from tests.helpers import assert_close, compiled, run_python
 from xpgrad import nn, xp
-from xpgrad.ad import engine as engines
+from xpgrad.ad import registry
 from xpgrad.core.operands import box, unbox
 from xpgrad.core.primitive import PRIMITIVES, Primitive
 from xpgrad.core.rules import Partial
@@ -57,7 +57,7 @@ def test_neither_library_loads_until_it_is_asked_for():
 def test_a_missing_library_names_its_extra(outside, monkeypatch):
     monkeypatch.setitem(sys.modules, outside, None)
     monkeypatch.delitem(sys.modules, f"xpgrad.ad.outside.{outside}_engine", raising=False)
-    monkeypatch.delitem(engines._engines, outside, raising=False)
+    monkeypatch.delitem(registry._engines, outside, raising=False)
     with pytest.raises(ImportError, match=rf"pip install 'xpgrad\[{outside}\]'") as raised:
         xg.grad(wave, engine=outside)
     assert isinstance(raised.value, xg.XpgradError)

@@ -88,6 +88,7 @@ def check_value_and_gradient(name, backend):
 
 
 @pytest.mark.parametrize("name", sorted(set(PORTABLE) - set(BUILT_ON_OTHERS)))
+@pytest.mark.sweep(one_in=3)
 def test_values_and_gradients(name, backend):
     check_value_and_gradient(name, backend)
 

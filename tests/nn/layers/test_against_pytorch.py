@@ -147,6 +147,7 @@ def test_drawn_options(name):
 
 
 @pytest.mark.parametrize("name", DISTINCT)
+@pytest.mark.sweep(one_in=3)
 def test_single_precision_on_each_backend(name, backend):
     pair = Pair(None, name, np.float32)
     pair.check_reverse(backend, compiled)

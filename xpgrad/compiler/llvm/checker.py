@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xpgrad.backends.numpy_adapter import NUMPY
-from xpgrad.compiler import checks
+from xpgrad.compiler import assumptions
 from xpgrad.compiler.llvm import c_api
 from xpgrad.compiler.llvm.c_api import C_CONTIGUOUS, DATA, DTYPE, FLAGS, RANK, SHAPE, TYPE
 from xpgrad.compiler.reach import class_of
@@ -29,8 +29,8 @@ _GETTERS: dict[Any, tuple[str, bool]] = {
     getattr: ("PyObject_GetAttr", False),
     operator.getitem: ("PyObject_GetItem", False),
     class_of: ("PyObject_Type", False),
-    checks.apply: ("PyObject_CallOneArg", True),
-    checks.referent: ("PyObject_CallNoArgs", True),
+    assumptions.apply: ("PyObject_CallOneArg", True),
+    assumptions.referent: ("PyObject_CallNoArgs", True),
 }
 
 _SOURCE = f"""
@@ -219,7 +219,9 @@ def text() -> str:
 @functools.cache
 def _native() -> tuple[Callable[..., Any], dict[Any, tuple[int, bool]]]:
     """`check(words, the objects that they point at, subject)`, and the getters' addresses."""
-    check = c_api.builtin(_SOURCE, "check", {"ndarray": np.ndarray, "None": None, "CHANGED": checks.CHANGED})
+    check = c_api.builtin(
+        _SOURCE, "check", {"ndarray": np.ndarray, "None": None, "CHANGED": assumptions.CHANGED}
+    )
     return check, {getter: (c_api.address(name), flag) for getter, (name, flag) in _GETTERS.items()}
 
 
@@ -227,27 +229,29 @@ def _with_key(getter: Callable[[Any, Any], Any], key: Any, holder: object) -> An
     return getter(holder, key)
 
 
-def _quick_way(test: checks.Test | None, expected: Any) -> tuple[int, int]:
+def _quick_way(test: assumptions.Test | None, expected: Any) -> tuple[int, int]:
     if test is None:
         return _NONE, 0
-    if test is checks.has_type or test is checks.is_referent:
-        return _TYPE if test is checks.has_type else _REFERENT, id(expected)
-    if test is checks.has_length or test is checks.is_twin:
-        return _LENGTH if test is checks.has_length else _TWIN, expected
+    if test is assumptions.has_type or test is assumptions.is_referent:
+        return _TYPE if test is assumptions.has_type else _REFERENT, id(expected)
+    if test is assumptions.has_length or test is assumptions.is_twin:
+        return _LENGTH if test is assumptions.has_length else _TWIN, expected
     # No object is at address 0, so that the test is always called.
-    return _IDENTITY, id(expected) if test in (operator.is_, operator.eq, checks.is_same_atom) else 0
+    return _IDENTITY, id(expected) if test in (operator.is_, operator.eq, assumptions.is_same_atom) else 0
 
 
-def native_checks(rows: Sequence[checks.Row], taken: Sequence[int]) -> Callable[[object], list[Any] | None]:
+def native_checks(
+    rows: Sequence[assumptions.Row], taken: Sequence[int]
+) -> Callable[[object], list[Any] | None]:
     check, getters = _native()
     words, specs, held = [len(rows), len(taken), *taken], list[int](), list[object](rows)
     first_spec = len(words) + _ROW_WORDS * len(rows)
     for holder, getter, key, test, expected in rows:
         if getter is not None and getter not in getters:
-            getter, key = checks.apply, functools.partial(_with_key, getter, key)
+            getter, key = assumptions.apply, functools.partial(_with_key, getter, key)
             held.append(key)
         function, key_first = (0, False) if getter is None else getters[getter]
-        if test is checks.has_spec and expected.backend is NUMPY:
+        if test is assumptions.has_spec and expected.backend is NUMPY:
             way = _ARRAY, first_spec + len(specs)
             flags = C_CONTIGUOUS if expected.in_c_order else 0
             specs += id(expected.dtype), flags, len(expected.shape), *expected.shape

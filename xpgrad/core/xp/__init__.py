@@ -10,6 +10,7 @@ from math import e, inf, nan, pi
 
 import numpy as _np
 
+from xpgrad.advice import FOR_XP as _FOR_XP
 from xpgrad.core.xp import fft, linalg, methods
 from xpgrad.core.xp.creation import (
     arange,
@@ -178,7 +179,9 @@ else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name != "special":
-            raise AttributeError(f"module 'xpgrad.xp' has no attribute {name!r}")
+            raise AttributeError(
+                f"module 'xpgrad.xp' has no attribute {name!r}. {_FOR_XP.get(name, '')}".strip()
+            )
         return _importlib.import_module("xpgrad.core.xp.special")
 
 

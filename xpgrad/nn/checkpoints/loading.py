@@ -13,7 +13,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import get_backend
 from xpgrad.core import trees
 from xpgrad.core.boundary import backend_among
-from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.cells import Cell, Stateful, write_all
 from xpgrad.core.frames import following
 from xpgrad.core.operands import is_array, is_plain_array, refuse_foreign_array, unshared
 from xpgrad.core.random import default_generator
@@ -208,8 +208,7 @@ class _Loading:
             for other, state in reversed(earlier):
                 other.load_state_dict(state)
             raise
-        for cell, value in self.writes.items():
-            cell._write(value)
+        write_all(self.writes)
         for commit in self.commits:
             commit()
 

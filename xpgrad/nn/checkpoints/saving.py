@@ -16,7 +16,7 @@ from xpgrad.core.handle import ArrayLike
 from xpgrad.core.operands import is_array, refuse_foreign_array, unbox
 from xpgrad.core.random import default_generator
 from xpgrad.core.values import HOST_SCALARS, Value, placement
-from xpgrad.errors import ArgumentTypeError, ArgumentValueError
+from xpgrad.errors import ArgumentTypeError, ArgumentValueError, TooDeepError
 from xpgrad.nn.checkpoints import file
 from xpgrad.nn.checkpoints.kinds import (
     attached,
@@ -138,7 +138,10 @@ def save(path: Any, tree: Any) -> None:
     path = file.as_path(path)
     refuse_in_transform("xg.save")
     encoder = _Encoder()
-    content = {"tree": encoder.encoded(tree, "")}
+    try:
+        content = {"tree": encoder.encoded(tree, "")}
+    except RecursionError:
+        raise TooDeepError from None
     if encoder.has_optimiser:
         content["generator"] = {
             name: int(cell._read()) for name, cell in state_cells(default_generator).items()

@@ -10,7 +10,7 @@ import numpy as np
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results
-from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.cells import Cell, Stateful, write_all
 from xpgrad.core.values import Tracer, Value, dtype_of, join, placement
 from xpgrad.errors import ArgumentValueError, StructureError
 from xpgrad.nn.optim.clipping import gradient_values, widened
@@ -50,8 +50,7 @@ class Accumulator(Stateful, Resumable):
             writes[cell] = ops.add(total, ops.multiply(for_cells(value), beside(share, value)))
         if structure != known[1]:
             self._layout = structure.unflatten(paths)
-        for cell, value in writes.items():
-            cell._write(value)
+        write_all(writes)
 
     def _holds_some(self) -> bool:
         """With no guard: only a call that is traced can change the layout, and the next skips this check."""

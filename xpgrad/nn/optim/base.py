@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
+from xpgrad.advice import Absent
 from xpgrad.backends.base import DType
 from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.boundary import Results, argument_value
-from xpgrad.core.cells import Cell, Stateful, walk
+from xpgrad.core.cells import Cell, Stateful, walk, write_all
 from xpgrad.core.operands import cast
 from xpgrad.core.parameters import ParameterTree
 from xpgrad.core.values import Value, dtype_of, is_inexact, join, placement
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, ShapeError, UnsupportedError
-from xpgrad.nn.absent import Absent
 from xpgrad.nn.optim.groups import make_groups
 from xpgrad.nn.optim.memory import Memory
 from xpgrad.nn.optim.numbers import working_dtype
@@ -108,14 +108,15 @@ class Parameters:
             entry = Entry(number, path, source, dtype_of(value), tuple(value.shape), reals)
             yield entry, entry.gradient(given)
 
-    def replaced(self, new: Mapping[int, Value]) -> Any:
-        """Write the cells among the slots in `new`, and return the tree with the other values in it."""
-        results, sources = Results(), [slot.source for slot in self.tree.slots]
+    def replaced(self, new: Mapping[int, Value], state: Mapping[Cell, Value] | None = None) -> Any:
+        """Write `state` and the cells among the slots in `new`. Return the tree with the others in it."""
+        results, sources, writes = Results(), [slot.source for slot in self.tree.slots], {**(state or {})}
         for number, value in new.items():
             if isinstance(sources[number], Cell):
-                sources[number]._write(value)
+                writes[sources[number]] = value
             else:
                 sources[number] = results.give(value)
+        write_all(writes)
         return self.tree.replaced(sources)
 
 

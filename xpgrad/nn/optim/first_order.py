@@ -111,10 +111,7 @@ class _FirstOrder(Optimizer):
             history = _History(self._memory, entry.path, value, writes)
             value = from_reals(self._stepped(value, gradient, group, history), entry.dtype)
             new[entry.slot] = for_cells(value) if isinstance(entry.source, Cell) else value
-        result = tree.replaced(new)
-        for cell, value in writes.items():
-            cell._write(value)
-        return result
+        return tree.replaced(new, writes)
 
 
 class SGD(_FirstOrder):

@@ -14,7 +14,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.callback import host_call
-from xpgrad.core.cells import Stateful
+from xpgrad.core.cells import Stateful, write_all
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast
 from xpgrad.core.values import Spec, Value, concrete
@@ -156,8 +156,7 @@ class LRScheduler(Stateful, Resumable):
         ]
 
         def commit() -> None:
-            for cell, value in writes.items():
-                cell._write(value)
+            write_all(writes)
             for group, name, value in options:
                 group.set_number(name, value)
 

@@ -10,7 +10,7 @@ import numpy as np
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
-from xpgrad.core.cells import Cell, Stateful
+from xpgrad.core.cells import Cell, Stateful, write_all
 from xpgrad.core.frames import ambient_backend
 from xpgrad.core.operands import unbox
 from xpgrad.core.values import Value, dtype_of, placement
@@ -113,8 +113,7 @@ class Memory(Stateful):
             raise ValueError("; ".join(faults) + ".")
 
         def commit() -> None:
-            for cell, value in writes.items():
-                cell._write(value)
+            write_all(writes)
             self.cells, self._waiting = cells, waiting
 
         return commit

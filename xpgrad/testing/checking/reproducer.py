@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpgrad.ad.engine import engine_names
+from xpgrad.ad.registry import engine_names
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.backends.selection import use_backend
 from xpgrad.core import xp

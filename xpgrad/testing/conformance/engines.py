@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import xpgrad as xg
-from xpgrad.ad.engine import Engine, nests, resolve_engine
+from xpgrad.ad.engine import Engine, nests
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.backends.base import Backend
 from xpgrad.core import xp
 from xpgrad.errors import EagerFallbackWarning, UnsupportedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 
-from xpgrad.ad.engine import resolve_engine
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.backends import registry
 from xpgrad.errors import ArgumentValueError, BackendUnavailableError
 from xpgrad.testing.matrix import environment

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpgrad.ad.engine import resolve_engine
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.backends.base import Backend
 from xpgrad.backends.selection import resolve
 from xpgrad.errors import XpgradError

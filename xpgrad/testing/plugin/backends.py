@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from xpgrad.ad.engine import resolve_engine
+from xpgrad.ad.registry import resolve_engine
 from xpgrad.backends import registry
 from xpgrad.backends.base import Backend
 from xpgrad.backends.selection import resolve, use_backend
