@@ -5,7 +5,7 @@ COMMA := ,
 # Packages are installed without bytecode, so each process of the tests would compile NumPy and SciPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device bench-ranks gpu-check cuda-check hip-check clean
+.PHONY: demo test test-all fuzz fuzz-programs matrix matrix-check lint bench bench-page bench-device bench-ranks gpu-check cuda-check hip-check release-check clean
 .PRECIOUS: .venv-%/installed
 
 # dpnp is 3 GB, so the demo installs it only when asked to train there.
@@ -63,6 +63,10 @@ cuda-check: .venv-test/installed
 
 hip-check: .venv-test/installed
 	.venv-test/$(BIN)/python -m tests.compiler.device.compile_only ROCm $(ARGS)
+
+# Installs the last commit as a wheel and from git, on each Python that ARGS names: by default 3.11 to 3.13.
+release-check:
+	$(PYTHON) -m tests.release $(ARGS)
 
 # Rewrites the figures of docs/performance.md from the results file that ARGS names.
 bench-page: .venv-bench/installed

@@ -58,3 +58,8 @@ def test_only_the_primitives_import_one_another_in_a_circle():
 def test_a_name_from_another_library_is_answered_with_ours(ported, advice):
     with pytest.raises(AttributeError, match=advice):
         xg.grad(ported)(np.ones(2))
+
+
+def test_an_argument_of_pytorchs_is_refused_by_the_methods_name():
+    with pytest.raises(TypeError, match=r"^sum\(\) got an unexpected keyword argument 'dim'"):
+        xg.grad(lambda x: x.sum(dim=0))(np.ones(2))

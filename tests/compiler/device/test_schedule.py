@@ -217,3 +217,8 @@ def test_workloads(on_device, name, request):
     for found, expected in zip(gradients, exact_gradients, strict=True):
         assert found.dtype == expected.dtype
         assert_close(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def test_an_eager_float16_sum_accumulates_in_float32_too(device):
+    for backend in ("numpy", device):
+        assert_equal(xp.sum(xg.to(np.ones((5000, 2), np.float16), backend), axis=0), np.float16([5000] * 2))

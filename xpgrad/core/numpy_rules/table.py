@@ -25,6 +25,8 @@ class NoRule(UnsupportedError):
 
 def register(names: str, function: Rule) -> None:
     """Names are paths from `numpy`, such as "linalg.norm". One that this NumPy lacks is passed over."""
+    if "<locals>" in getattr(function, "__qualname__", ""):  # Python names it when an argument is wrong.
+        function.__qualname__ = " or ".join(names.split())
     for name in names.split():
         found = functools.reduce(lambda holder, part: getattr(holder, part, None), name.split("."), np)  # type: ignore[arg-type,return-value]
         if found is not None:

@@ -52,6 +52,9 @@ def _additions_in_a_row(x: Value, axes: Shape) -> int:
 def _sum(backend: Backend, x: Value, *, axes: Shape) -> Value:
     if dtype_of(x).kind == "b":
         return backend.xp.any(x, axis=axes, keepdims=True)
+    if dtype_of(x).type is np.float16:  # In float16, a running total of ones stops at 2048.
+        xp = backend.xp
+        return xp.astype(xp.sum(x, axis=axes, dtype=xp.float32, keepdims=True), x.dtype)
     if backend is not NUMPY:
         return backend.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True)
     if x.size > _SHORT_SUM and (len(axes) < x.ndim or not x.flags.c_contiguous):

@@ -14,7 +14,7 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.callback import host_call
-from xpgrad.core.cells import Stateful, write_all
+from xpgrad.core.cells import Cell, Stateful, write_all
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast
 from xpgrad.core.values import Spec, Value, concrete
@@ -149,7 +149,9 @@ class LRScheduler(Stateful, Resumable):
         saved, groups = state["param_groups"], self.optimizer.param_groups
         if len(saved) != len(groups):
             raise ValueError(f"it has {len(saved)} parameter groups, not {len(groups)}.")
-        writes = {cell: cell.dtype.type(state[name]) for name, cell in self._counters.items()}
+        writes: dict[Cell, Value] = {
+            cell: cell.dtype.type(state[name]) for name, cell in self._counters.items()
+        }
         writes |= {group.initial_lr: np.float64(own["initial_lr"]) for group, own in zip(groups, saved)}
         options = [
             (g, name, np.float64(own[name])) for g, own in zip(groups, saved) for name in self._options
