@@ -25,7 +25,7 @@ def check(python, source):
         empty.mkdir()
         run(python, "-m", "venv", programs.parent)
         alone = {"cwd": empty, "env": {"PATH": str(programs), "HOME": folder}}
-        run(programs / "pip", "install", f"xpgrad @ {source}")
+        run(programs / "pip", "install", source)
         run(programs / "python", "-W", "error", "-c", EXAMPLE, **alone)
         run(programs / "pip", "install", "xpgrad[demo]")
         run(programs / "xpgrad", "demo", **alone)

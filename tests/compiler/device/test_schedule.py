@@ -221,4 +221,5 @@ def test_workloads(on_device, name, request):
 
 def test_an_eager_float16_sum_accumulates_in_float32_too(device):
     for backend in ("numpy", device):
-        assert_equal(xp.sum(xg.to(np.ones((5000, 2), np.float16), backend), axis=0), np.float16([5000] * 2))
+        total = xp.sum(xg.to(np.ones((5000, 2), np.float16), backend), axis=0)
+        assert_equal(xg.to(total, "numpy"), np.float16([5000] * 2))
