@@ -58,7 +58,9 @@ def _apply(step: Step, args: list[Any], scope: Mapping[str, Any]) -> list[Any]:
         options = {**options, "context": Context(step, lambda body, given: run(body, scope, given))}
     if op.takes_anything:
         return op.call(args, options)
-    is_known = not op.is_random and all(x is None or type(x) is Known for x in args)
+    is_known = not op.is_random and all(
+        x is None or type(x) is Known or op.is_static(place) for place, x in enumerate(args)
+    )
     operands = [on_host(x) if op.is_static(place) or is_known else lifted(x) for place, x in enumerate(args)]
     if not is_known:
         return op.call(operands, options)
