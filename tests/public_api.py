@@ -65,7 +65,8 @@ def _members(kind):
     names = {
         name for base in own for name, x in vars(base).items() if name[0] != "_" and type(x) is not Absent
     }
-    names = (names | set(getattr(kind, "__dataclass_fields__", ()))) - inherited
+    names |= {name for name in getattr(kind, "__dataclass_fields__", ()) if name[0] != "_"}
+    names -= inherited
     return sorted(names & _OF_BACKENDS if kind is Backend else names - _UNLISTED)
 
 

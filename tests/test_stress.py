@@ -96,6 +96,23 @@ def test_ctrl_c_at_any_moment_leaves_whole_steps(name, wrap):
     assert run_python(code) == "1.0\n"
 
 
+def test_ctrl_c_while_optree_loads_waits_for_it():
+    code = """
+        import signal, sys, xpgrad as xg
+
+        def interrupt(event, args):
+            if event == "import" and args[0] == "optree._C":
+                signal.raise_signal(signal.SIGINT)
+
+        sys.addaudithook(interrupt)
+        try:
+            xg.grad(lambda tree: tree["x"] ** 2)({"x": 3.0})
+        except KeyboardInterrupt:
+            print("optree" in sys.modules, xg.grad(lambda tree: tree["x"] ** 2)({"x": 3.0})["x"])
+    """
+    assert run_python(code) == "True 6.0\n"
+
+
 @ON_POSIX
 def test_a_full_disk_and_no_usable_home(tmp_path):
     code = f"""

@@ -15,7 +15,7 @@ from xpgrad.core.cells import Cell
 from xpgrad.core.frames import ambient_backend, current_frame, within
 from xpgrad.core.handle import is_weak
 from xpgrad.core.operands import as_dtype, is_array, plain, unbox
-from xpgrad.core.primitive import Primitive
+from xpgrad.core.primitive import AlwaysStaged, Primitive
 from xpgrad.core.values import PYTHON_SCALARS, Params, Spec, Tracer, Value, newest_trace, placement, spec_of
 from xpgrad.errors import ArgumentTypeError, ConversionError, ShapeError
 
@@ -35,16 +35,10 @@ def _on_host(values: Sequence[Value]) -> Arrays:
     return [(placement(value) or NUMPY).to_numpy(value) for value in values]
 
 
-class _Callback(Primitive):
+class _Callback(AlwaysStaged):
     """`function` maps NumPy arrays to ones of `specs`, which go to `backend`."""
 
     differentiable = True
-
-    def __call__(self, *args: Value, **params: Any) -> Any:
-        frame = current_frame()
-        if frame is not None and frame.stage is not None and newest_trace(args) is None:
-            return frame.stage.process(self, args, params)
-        return super().__call__(*args, **params)
 
     def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:
         return params["backend"]

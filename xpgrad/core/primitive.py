@@ -144,6 +144,16 @@ class Primitive:
         raise NotImplementedError
 
 
+class AlwaysStaged(Primitive):
+    """While staging it is recorded even with no traced operand, where another op would become a constant."""
+
+    def __call__(self, *args: Value, **params: Any) -> Any:
+        frame = current_frame()
+        if frame is not None and frame.stage is not None and newest_trace(args) is None:
+            return frame.stage.process(self, args, params)
+        return super().__call__(*args, **params)
+
+
 class HigherOrder(Primitive):
     """A primitive that holds a graph or rules. `ad` gives it `jvp_rule` and `vjp_rule`."""
 

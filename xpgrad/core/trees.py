@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpgrad.core.cells import Stateful
+from xpgrad.core.interrupts import deferring_ctrl_c
 from xpgrad.errors import StructureError, TooDeepError
 
 # An `optree.PyTreeSpec`.
@@ -30,7 +31,8 @@ _SECONDS_TO_LEAVE = 0.05
 @functools.cache
 def _optree() -> Any:
     # Loaded on first use: it would be a third of the time that `import xpgrad` may add.
-    import optree
+    with deferring_ctrl_c():  # Its extension would turn an interrupt into an ImportError.
+        import optree
 
     # Dicts keep their order, since a function may depend on it.
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)

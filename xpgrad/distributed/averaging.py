@@ -15,8 +15,8 @@ from xpgrad.core import primitives as ops
 from xpgrad.core import trees
 from xpgrad.core.frames import current_frame
 from xpgrad.core.operands import box_new, is_array, unbox
-from xpgrad.core.primitive import Primitive
-from xpgrad.core.values import PYTHON_SCALARS, Params, Value, dtype_of, newest_trace, placement, spec_of
+from xpgrad.core.primitive import AlwaysStaged
+from xpgrad.core.values import PYTHON_SCALARS, Params, Value, dtype_of, placement, spec_of
 from xpgrad.distributed import world
 from xpgrad.distributed.buffers import AUTO, ROUTES, check_route, summed
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
@@ -25,16 +25,10 @@ from xpgrad.errors import ArgumentTypeError, ArgumentValueError, UnsupportedErro
 _BUCKET_BYTES = 32 << 20
 
 
-class _Mean(Primitive):
+class _Mean(AlwaysStaged):
     """Of one bucket. `number` tells it from another of the same values, with which it must not be shared."""
 
     is_check = has_effect = True
-
-    def __call__(self, *args: Value, **params: Any) -> Any:
-        frame = current_frame()
-        if frame is not None and frame.stage is not None and newest_trace(args) is None:
-            return frame.stage.process(self, args, params)
-        return super().__call__(*args, **params)
 
     def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:
         return backends[0]

@@ -11,20 +11,13 @@ import numpy as np
 from xpgrad.backends.base import Backend, DType
 from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
-from xpgrad.core.frames import current_frame
-from xpgrad.core.primitive import Primitive
+from xpgrad.core.primitive import AlwaysStaged
 from xpgrad.core.rules import Linear, with_batch_axis
 from xpgrad.core.values import ON_HOST, Params, Shape, Spec, Tracer, Value, dtype_of, newest_trace, placement
 
 
-class Creation(Primitive):
-    """Makes an array on `backend` from host scalars. While staging it is recorded, not made a constant."""
-
-    def __call__(self, *args: Value, **params: Any) -> Value:
-        frame = current_frame()
-        if frame is not None and frame.stage is not None and newest_trace(args) is None:
-            return frame.stage.process(self, args, params)
-        return super().__call__(*args, **params)
+class Creation(AlwaysStaged):
+    """Makes an array on `backend` from host scalars."""
 
     def locate(self, backends: Sequence[Backend | None], params: Params) -> Any:
         return params["backend"]

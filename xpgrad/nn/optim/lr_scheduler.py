@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,14 @@ from xpgrad.backends.numpy_adapter import NUMPY
 from xpgrad.core import primitives as ops
 from xpgrad.core import xp
 from xpgrad.core.callback import host_call
-from xpgrad.core.cells import Cell, Stateful, write_all
 from xpgrad.core.handle import Handle
 from xpgrad.core.operands import cast
-from xpgrad.core.values import Spec, Value, concrete
+from xpgrad.core.values import Spec, concrete
 from xpgrad.errors import ArgumentTypeError, ArgumentValueError
 from xpgrad.nn.functional.arguments import one_of
 from xpgrad.nn.optim.base import Optimizer
 from xpgrad.nn.optim.numbers import Number
-from xpgrad.nn.resumable import Commit, Resumable
+from xpgrad.nn.optim.scheduling import LRScheduler, as_number, groups_of, read_number
 from xpgrad.nn.scalars import FLOAT64, as_real, checked, known_true, whole
 
 __all__ = [
@@ -55,7 +54,7 @@ def _fraction(name: str, given: Any, *, may_be_zero: bool = True) -> float:
 
 
 def _per_group(name: str, given: Any, optimizer: Optimizer) -> list[Any]:
-    count = len(_groups_of(optimizer))
+    count = len(groups_of(optimizer))
     if not isinstance(given, (list, tuple)):
         return [given] * count
     if len(given) != count:
@@ -66,21 +65,6 @@ def _per_group(name: str, given: Any, optimizer: Optimizer) -> list[Any]:
     return list(given)
 
 
-def _groups_of(optimizer: Optimizer) -> list[Any]:
-    if not isinstance(optimizer, Optimizer):
-        raise ArgumentTypeError(f"A schedule takes an optimiser first, not a {type(optimizer).__name__}.")
-    return optimizer.param_groups
-
-
-def _number(value: Value) -> Any:
-    """Schedules compute with operators, on host scalars or their handles."""
-    return Handle(ops.convert(value, FLOAT64))
-
-
-def _read(cell: Number) -> Any:
-    return _number(cell._read())
-
-
 def _where(condition: Any, x: Any, y: Any) -> Any:
     return Handle(ops.where(cast(condition, np.dtype(bool)), cast(x, FLOAT64), cast(y, FLOAT64)))
 
@@ -88,81 +72,6 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 def _half_cosine(progress: Any) -> Any:
     """From 1 at 0 to 0 at 1."""
     return (1 + xp.cos(math.pi * progress)) / 2
-
-
-class LRScheduler(Stateful, Resumable):
-    """The base of the schedules. Making one sets the first rate, and each `step` sets the next."""
-
-    # The options of each group that it sets.
-    _options: tuple[str, ...] = ("lr",)
-
-    def __init__(self, optimizer: Optimizer) -> None:
-        for group in _groups_of(optimizer):
-            initial = group.initial_lr._read()
-            group.initial_lr._write(ops.where(ops.isnan(initial), group.number("lr"), initial))
-        self.optimizer = optimizer
-        self._counters = {"last_epoch": Number(np.int64(0))}
-        self._set_rates()
-
-    @property
-    def last_epoch(self) -> Any:
-        """How many times `step` has been called."""
-        return self._counters["last_epoch"].get()
-
-    def get_last_lr(self) -> list[Any]:
-        """The rate of each parameter group."""
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def step(self) -> None:
-        """Move on by one step or epoch, after the optimiser's update."""
-        self._count()
-        self._set_rates()
-
-    def _count(self) -> None:
-        self._note_use()
-        self._counters["last_epoch"]._write(ops.add(self._counters["last_epoch"]._read(), 1))
-
-    def _rate(self, t: Any, rate: Any, initial: Any, group: int) -> Any:
-        """The rate at step `t`, from the one before it and the one before any schedule. It never branches."""
-        raise ArgumentTypeError("LRScheduler is only a base. For a schedule of your own, use LambdaLR.")
-
-    def _set_rates(self) -> None:
-        t, groups = _read(self._counters["last_epoch"]), self.optimizer.param_groups
-        with np.errstate(all="ignore"):  # For the side of a `_where` that is not taken.
-            rates = [
-                self._rate(t, _read(g.cells["lr"]), _read(g.initial_lr), n) for n, g in enumerate(groups)
-            ]
-        for group, rate in zip(groups, rates):
-            group.set_number("lr", cast(rate, FLOAT64))
-
-    def _state(self) -> dict[str, Any]:
-        groups = [
-            {
-                "initial_lr": group.initial_lr.get(),
-                **{name: group.cells[name].get() for name in self._options},
-            }
-            for group in self.optimizer.param_groups
-        ]
-        return {**{name: cell.get() for name, cell in self._counters.items()}, "param_groups": groups}
-
-    def _prepare(self, state: Mapping[str, Any]) -> Commit:
-        saved, groups = state["param_groups"], self.optimizer.param_groups
-        if len(saved) != len(groups):
-            raise ValueError(f"it has {len(saved)} parameter groups, not {len(groups)}.")
-        writes: dict[Cell, Value] = {
-            cell: cell.dtype.type(state[name]) for name, cell in self._counters.items()
-        }
-        writes |= {group.initial_lr: np.float64(own["initial_lr"]) for group, own in zip(groups, saved)}
-        options = [
-            (g, name, np.float64(own[name])) for g, own in zip(groups, saved) for name in self._options
-        ]
-
-        def commit() -> None:
-            write_all(writes)
-            for group, name, value in options:
-                group.set_number(name, value)
-
-        return commit
 
 
 class LambdaLR(LRScheduler):
@@ -388,7 +297,7 @@ class OneCycleLR(LRScheduler):
 
     def _set_rates(self) -> None:
         super()._set_rates()
-        t = _read(self._counters["last_epoch"])
+        t = read_number(self._counters["last_epoch"])
         for name in self._options[1:]:
             for group, heights in zip(self.optimizer.param_groups, self._momenta):
                 group.set_number(name, cast(self._between(t, heights), FLOAT64))
@@ -431,7 +340,7 @@ class ReduceLROnPlateau(LRScheduler):
             raise ArgumentTypeError(f"The metric must be one real number; got {metrics!r}.")
         self._count()
         cells = [self._counters[name] for name in ("best", "num_bad_epochs", "cooldown_counter")]
-        metric, (best, bad, cooling) = _number(ops.stop_gradient(value)), map(_read, cells)
+        metric, (best, bad, cooling) = as_number(ops.stop_gradient(value)), map(read_number, cells)
         margin, beats = (
             (-self.threshold, operator.lt) if self.mode == "min" else (self.threshold, operator.gt)
         )
@@ -442,7 +351,7 @@ class ReduceLROnPlateau(LRScheduler):
         for cell, new in zip(cells, (_where(better, metric, best), _where(stalled, 0, bad), cooling)):
             cell._write(cast(new, cell.dtype))
         for group, least in zip(self.optimizer.param_groups, self.min_lrs):
-            rate = _read(group.cells["lr"])
+            rate = read_number(group.cells["lr"])
             lower = xp.maximum(rate * self.factor, least)
             group.set_number("lr", cast(_where(stalled & (rate - lower > self.eps), lower, rate), FLOAT64))
 
