@@ -15,7 +15,7 @@ demo: $(DEMO)/installed
 	$(DEMO)/$(BIN)/xpgrad demo $(ARGS)
 
 test: .venv-test/installed
-	.venv-test/$(BIN)/python -m pytest -n auto $(ARGS)
+	.venv-test/$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 test-all: .venv-test/installed
 	.venv-test/$(BIN)/python -m pytest -n auto --every-case $(ARGS)

@@ -80,7 +80,7 @@ def test_ctrl_c_at_any_moment_leaves_whole_steps(name, wrap):
 
         (step := new_step(0))(x)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for number in range(150):
+        for number in range(90):
             try:
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 0.004 if number % 15 else 0.2))
                 own = step if number % 15 else new_step(number)

@@ -11,6 +11,7 @@ from xpgrad import xp
 @pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
 @pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 @pytest.mark.filterwarnings("ignore::xpgrad.DegenerateSpectrumWarning")
+@pytest.mark.sweep(one_in=3)
 def test_closed_form(case, wrap, exact_engine, backend):
     gradient = xg.grad(lambda x: case.f(xp, x), engine=exact_engine)
 

@@ -71,6 +71,7 @@ def test_the_mixed_derivative_of_a_power_at_exponent_0(exact_engine):
         ([0.25] * 60 + [4] * 70, "float32"),
     ],
 )
+@pytest.mark.sweep(one_in=3)
 def test_a_product_whose_stretches_are_out_of_range(factors, dtype, wrap, exact_engine, backend):
     x = np.array(factors, dtype)
     exact = [Fraction(float(factor)) for factor in x]

@@ -162,6 +162,7 @@ BRANCH_SLOPES = [[0.75, 2], [-2, 4], [0, 2]]
 
 @EAGER_AND_COMPILED
 @pytest.mark.parametrize("f", [with_operands, with_closures])
+@pytest.mark.sweep(one_in=3)
 def test_only_the_chosen_branch_has_a_derivative(f, wrap, exact_engine, backend):
     gradient, points = xg.grad(f, engine=exact_engine), xg.to(BRANCH_POINTS, backend)
     run = wrap(gradient)

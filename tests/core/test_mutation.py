@@ -162,6 +162,7 @@ def by_differences(f, x, step=1e-6):
 
 @pytest.mark.parametrize("transform", [lambda f: f, compiled], ids=["eager", "compiled"])
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.sweep(one_in=3)
 def test_values_and_gradients_follow_numpy(program, transform, backend, exact_engine):
     def loss(namespace, x):
         return namespace.sum(namespace.cos(program(namespace, x)))

@@ -17,6 +17,7 @@ maximum minimum multiply not_equal pow remainder subtract"""
 
 
 @pytest.mark.parametrize("name", [*UNARY.split(), *BINARY.split()])
+@pytest.mark.sweep(one_in=3)
 def test_nans_infinities_and_zeros(name, backend):
     args = [SPECIAL[:, None], SPECIAL] if name in BINARY.split() else [np.roll(SPECIAL, 3)]
     with np.errstate(all="ignore"):

@@ -106,6 +106,7 @@ def both(loop):
 
 
 @each_loop
+@pytest.mark.sweep(one_in=3)
 def test_values_and_gradients(loop, exact_engine, backend):
     f, reference = both(loop)
     expected = [reference(W, XS), *numeric_grad(reference, W, XS)]
@@ -139,6 +140,7 @@ def test_second_order(loop, backend):
 
 @each_loop
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+@pytest.mark.sweep(one_in=3)
 def test_under_vmap_in_either_order(loop, axes, backend):
     f, reference = both(loop)
     args = [x if axis is None else np.stack([x, 0.5 - x]) for x, axis in zip((W, XS), axes)]

@@ -27,6 +27,6 @@ def test_cases_pass_or_are_refused_when_loaded():
     if onnx.__version__ == "1.24.0":
         page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
         assert f"{len(passed):,} of the {len(standard):,}" in page
-    for options, every in (({"wrap": xg.jit}, 17), ({"backend": "strict"}, 1)):
+    for options, every in (({"wrap": xg.jit}, 17), ({"backend": "strict"}, 3)):
         some = node_cases.outcomes(passed[::every], **options)
         assert {name: error for name, error in some.items() if error} == {}

@@ -121,6 +121,7 @@ def test_sixth_derivatives(name):
 
 @pytest.mark.parametrize("name", PORTABLE)
 @pytest.mark.parametrize("device", ["numpy", "strict:no_float64"])
+@pytest.mark.sweep(one_in=3)
 def test_single_precision(name, device):
     check(name, device, 0, [], "float32")
     check(name, device, 1, [by_tape], "float32")
