@@ -227,7 +227,7 @@ def test_with_no_owners_only_the_profile_is_private(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "geteuid", raising=False)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "user"))
-    for place, allowed in [("user/cache", True), ("user2", False), ("user/../shared", False)]:
+    for place, allowed in [("user/cache", True), ("user2", False), ("user/../other", False)]:
         monkeypatch.setenv("XPGRAD_CACHE_DIR", str(tmp_path / place))
         assert (disk_cache.folder() is not None) == allowed
 

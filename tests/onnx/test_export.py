@@ -172,6 +172,8 @@ CUTS = {
     "the last rows": lambda x: x[-4:],
     "all but the last rows": lambda x: xp.sum(x[:-4], axis=0),
     "a long roll": lambda x: xp.roll(x, 8, axis=0) - xp.roll(x, -5, axis=0),
+    "a table of limited length": lambda x: x + xp.asarray(np.ones((1024, 6), "f4"))[: x.shape[0]] * x,
+    "a square made by NumPy": lambda x: np.ones((x.shape[0],) * 2, "f4") @ x,
     "a variance's slope": xg.grad(lambda x: xp.var(x, correction=1)),
 }
 
@@ -208,6 +210,8 @@ REFUSED = {
     "at a size of 1": lambda x: x * 2 if x.shape[0] == 1 else x,
     "at a size of 4": lambda x: x * 2 if 3 < x.shape[0] < 16 else x,
     "at a size of 7": lambda x: x[1:] * (2 if x.shape[0] == 7 else 1),
+    "cannot be dynamic: the ops": lambda x: xp.sum(x[:2000], axis=0),
+    "cannot be dynamic: the ops change": lambda x: x * 2 if x.shape[0] % 8 == 0 else x,
     "a constant changes": lambda x: x * float(np.log(x.shape[0])),
     "at a size of 23 the function fails": lambda x: xp.reshape(x, (2, -1)),
 }

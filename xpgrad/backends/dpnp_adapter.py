@@ -101,6 +101,9 @@ class DpnpBackend(DeviceBackend):
         return self.xp.where(condition, x, y, order="C")
 
     def matmul(self, x: Array, y: Array) -> Array:
+        # It takes `x.T @ x` for a special product, which it has only in single and double precision.
+        if x.dtype.char not in "fdFD" and self.may_overlap(x, y):
+            y = self.copy(y)
         # It hands a broadcast's stride of 0 to MKL, which refuses it.
         return self.xp.matmul(*[self.copy(array) if 0 in array.strides else array for array in (x, y)])
 

@@ -13,6 +13,9 @@ from xpgrad.onnx.tensors import HostArray
 
 # Primes, so that no other size is likely to equal one. The fourth tests what three can always be fitted to.
 SIZES = (23, 37, 53, 1009)
+# Tried last, where it can be. It is past the bounds that code has, and is a multiple of its round numbers.
+LARGE = 2**14 * 3 * 5 * 7
+_MOST_CONSTANT_BYTES = 1 << 28
 BATCH, SIZE = "batch", "/batch"
 
 
@@ -24,17 +27,33 @@ def refusal(what: str, where: str = "") -> ExportError:
     )
 
 
+def _sizes(samples: Sequence[Any]) -> tuple[int, ...]:
+    return (*SIZES, LARGE)[: len(samples)]
+
+
+def can_be_large(sketches: Sequence[Sketch]) -> bool:
+    """Whether the arrays that a trace makes from the size, as with `np.ones`, would fit at `LARGE`."""
+    before, last = map(_constant_bytes, sketches[-2:])
+    return (last - before) * LARGE / SIZES[-1] < _MOST_CONSTANT_BYTES
+
+
+def _constant_bytes(s: Sketch) -> int:
+    values = [own for line in s.lines for own in line.attributes.values()]
+    return sum(_constant_bytes(own) if type(own) is Sketch else getattr(own, "nbytes", 0) for own in values)
+
+
 def _are_equal(arrays: Sequence[HostArray]) -> bool:
     return len({(own.shape, own.dtype, own.tobytes()) for own in arrays}) == 1
 
 
 def _polynomial(s: Sketch, arrays: Sequence[HostArray]) -> str | None:
     """Integers that are at most quadratic in the size. Python's own do not overflow."""
-    (a, b, c, d), (p, q, r, last) = SIZES, (np.array(own.tolist(), object) for own in arrays)
+    samples = [np.array(own.tolist(), object) for own in arrays]
+    (a, b, c), (p, q, r) = SIZES[:3], samples[:3]
     square = ((r - q) // (c - b) - (q - p) // (b - a)) // (c - a)
     slope = (q - p) // (b - a) - square * (a + b)
     start = p - (slope + square * a) * a
-    if not all(np.all(start + (slope + square * n) * n == own) for n, own in ((b, q), (c, r), (d, last))):
+    if not all(np.all(start + (slope + square * n) * n == own) for n, own in zip(_sizes(samples), samples)):
         return None
     factor = s.constant(slope, np.int64)
     if np.any(square):
@@ -45,7 +64,11 @@ def _polynomial(s: Sketch, arrays: Sequence[HostArray]) -> str | None:
 
 def _power_law(s: Sketch, numbers: Sequence[HostArray]) -> str | None:
     """A float that goes as a power of the size less an offset, as the slopes of means and variances do."""
-    dtype, sizes, values = numbers[0].dtype, np.array(SIZES, np.float64), np.array(numbers, np.float64)
+    dtype, sizes, values = (
+        numbers[0].dtype,
+        np.array(_sizes(numbers), np.float64),
+        np.array(numbers, np.float64),
+    )
     wide = np.promote_types(dtype, np.float32)
     with np.errstate(all="ignore"):
         roots = {power: np.abs(values) ** (1 / power) for power in (-1, 1, -0.5, 0.5, -2, 2)}
@@ -104,7 +127,9 @@ def _tensor(tensors: Sequence[Tensor]) -> Tensor:
         raise refusal("the results change")
     columns = zip(*[own.shape for own in tensors])
     return tensors[0]._replace(
-        shape=tuple(BATCH if own == SIZES else own[0] if len(set(own)) == 1 else None for own in columns)
+        shape=tuple(
+            BATCH if own == _sizes(own) else own[0] if len(set(own)) == 1 else None for own in columns
+        )
     )
 
 
@@ -144,7 +169,7 @@ def cuts_the_batch(s: Sketch) -> bool:
 
 
 def merged(sketches: Sequence[Sketch], into: Sketch) -> Sketch:
-    """`sketches` are for `SIZES`. `into` has `SIZE` in scope, and names that they do not use."""
+    """`sketches` are for `SIZES`, and perhaps `LARGE`. `into` has `SIZE` in scope, and names of its own."""
     varying: dict[str, Sequence[HostArray]] = {}
     for lines in zip(*[own.lines for own in sketches]):
         _line(into, lines, varying)

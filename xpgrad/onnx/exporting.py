@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import os
@@ -268,12 +269,16 @@ def _for_any_batch(job: _Export, axes: dict[int, int]) -> Sketch:
         sketches.append(job.sketch(traced))
         if len(sketches[-1].lines) != len(sketches[0].lines):
             break  # It will be refused, and a Python loop over a larger batch would take long.
-    s = Sketch(job.opset, numbers=itertools.count(max(next(own.numbers) for own in sketches)))
     if len(sketches) < len(batches.SIZES):
         pairs = zip(sketches[0].lines, sketches[-1].lines)
         raise batches.refusal(
             "the ops change", next((a.where for a, b in pairs if a.op != b.op), sketches[-1].where)
         )
+    if batches.can_be_large(sketches):
+        # A function may have a limit of its own, such as the length of a table of positions.
+        with contextlib.suppress(Exception):
+            sketches.append(job.sketch(job.traced(axes, batches.LARGE)))
+    s = Sketch(job.opset, numbers=itertools.count(max(next(own.numbers) for own in sketches)))
     number, axis = next(iter(axes.items()))
     shape = s.add("Shape", job.inputs[list(job.arrays).index(number)])
     s.lines.append(Line("Gather", [shape, s.constant(axis, np.int64)], [batches.SIZE], {}, ""))

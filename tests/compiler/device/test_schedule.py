@@ -219,7 +219,20 @@ def test_workloads(on_device, name, request):
         assert_close(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-def test_an_eager_float16_sum_accumulates_in_float32_too(device):
-    for backend in ("numpy", device):
-        total = xp.sum(xg.to(np.ones((5000, 2), np.float16), backend), axis=0)
-        assert_equal(xg.to(total, "numpy"), np.float16([5000] * 2))
+@pytest.mark.parametrize("wrap", [lambda f: f, xg.jit], ids=["eager", "compiled"])
+def test_float16_totals_pass_2048_eagerly_and_on_numpy_too(backend, wrap):
+    def f(x, ids):
+        totals = xp.sum(x, axis=0), xp.cumulative_sum(x, axis=0)[-1], xg.segment_sum(x, ids, 1)[0]
+        return *totals, xg.grad(lambda table: xp.sum(table[ids]))(x)[0], xp.matmul(x.T, x)[0]
+
+    if backend == "strict":
+        pytest.skip("array-api-strict has no float16")
+    found = wrap(f)(*xg.to((np.ones((5000, 2), np.float16), np.zeros(5000, int)), backend))
+    assert_equal(xg.to(found, "numpy"), np.full((5, 2), 5000, np.float16))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "int64"])
+def test_a_matrix_meets_its_own_transpose(backend, dtype):
+    x = np.arange(6).reshape(3, 2).astype(dtype)
+    moved = xg.to(x, backend)
+    assert xg.to(xp.matmul(moved.T, moved), "numpy").tolist() == (x.T @ x).tolist()

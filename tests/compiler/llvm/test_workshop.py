@@ -45,6 +45,7 @@ def test_jobs_run_side_by_side():
         shop.start(meeting.wait)
         shop.leave(meeting.wait, 1)
         shop.finish()
+    assert not meeting.broken  # Jobs that ran in turn would time out at the barrier.
 
 
 def test_an_error_in_a_helper_reaches_the_caller():

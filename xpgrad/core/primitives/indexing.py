@@ -243,6 +243,10 @@ def _scatter_add(backend: Backend, x: Value, extra: Value, ids: Value) -> None:
         hits = xp.zeros(x.shape, dtype=backend.native_dtype(np.dtype("int32")), device=backend.device)
         backend.scatter_add(hits, ids, xp.astype(extra, hits.dtype))
         x |= hits != 0
+    elif dtype_of(x).type is np.float16 and count > 1:
+        totals = xp.astype(x, xp.float32)
+        backend.scatter_add(totals, ids, xp.astype(extra, xp.float32))
+        x[...] = xp.astype(totals, x.dtype)
     else:
         backend.scatter_add(x, ids, extra)
 

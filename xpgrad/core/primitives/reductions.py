@@ -178,6 +178,8 @@ def _running_sum(backend: Backend, x: Value, *, axis: int) -> Value:
     if dtype_of(x) == BOOL:
         counts = xp.astype(x, backend.native_dtype(backend.default_dtype("i")))
         return xp.cumulative_sum(counts, axis=axis) != 0
+    if dtype_of(x).type is np.float16:
+        return xp.astype(xp.cumulative_sum(x, axis=axis, dtype=xp.float32), x.dtype)
     return xp.cumulative_sum(x, axis=axis, dtype=x.dtype)
 
 
