@@ -1,8 +1,10 @@
 """What many tests share."""
 
+import contextlib
 import subprocess
 import sys
 import textwrap
+import threading
 import tracemalloc
 
 import numpy as np
@@ -60,3 +62,8 @@ def run_python(code, env=None, timeout=300):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def turns_on(backend):
+    """dpnp 0.20 crashes when threads use it at once, even without xpgrad, so users need a lock."""
+    return threading.Lock() if backend.startswith("dpnp") else contextlib.nullcontext()

@@ -14,7 +14,7 @@ import pytest
 
 import xpgrad as xg
 from tests.conftest import require
-from tests.helpers import assert_close, compiled, run_python
+from tests.helpers import assert_close, compiled, run_python, turns_on
 from xpgrad import nn, xp
 from xpgrad.errors import TooDeepError
 from xpgrad.nn import optim
@@ -26,7 +26,7 @@ ON_POSIX = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX's 
 
 def test_eight_threads_trace_compile_and_call_the_same_functions(backend):
     slope = xg.jit(xg.grad(lambda x: xp.sum(xp.sin(x) * x) if x[0] > 0 else xp.sum(x * x)))
-    start = threading.Barrier(8)
+    start, turn = threading.Barrier(8), turns_on(backend)
 
     def work(seed):
         rng = np.random.default_rng(seed)
@@ -34,7 +34,8 @@ def test_eight_threads_trace_compile_and_call_the_same_functions(backend):
         for _ in range(15):
             x = rng.normal(size=rng.choice([3, 70_000]))
             expected = np.cos(x) * x + np.sin(x) if x[0] > 0 else 2 * x
-            assert_close(slope(xg.to(x, backend)), expected, atol=1e-14)
+            with turn:
+                assert_close(slope(xg.to(x, backend)), expected, atol=1e-14)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))

@@ -10,7 +10,7 @@ import pytest
 import xpgrad as xg
 from tests.compiler import plans
 from tests.conftest import require
-from tests.helpers import assert_close, compiled, host
+from tests.helpers import assert_close, compiled, host, turns_on
 from xpgrad import nn, xp
 from xpgrad.backends import memory
 from xpgrad.backends.selection import resolve
@@ -154,13 +154,20 @@ def test_threads_share_a_compiled_step(device):
     ids = xg.to(np.arange(100), device)
     step(xg.to(np.ones(100), device), ids)
 
+    turn = turns_on(device)
+
+    def total(number, shift=0):
+        with turn:
+            result = step(xg.to(np.full(100, float(number)), device), ids + shift)
+        with turn:  # Meanwhile another thread may take the scratch memory of the unfinished step.
+            return float(result)
+
     def work(number):
         start.wait()
-        x = xg.to(np.full(100, float(number)), device)
         if number == 3:
             with pytest.raises(IndexError):
-                step(x, ids + 1)
-        return [float(step(x, ids)) for _ in range(20)]
+                total(number, 1)
+        return [total(number) for _ in range(20)]
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [[5050.0 * (n + 1)] * 20 for n in range(4)]
